@@ -1,0 +1,85 @@
+package proxy
+
+import (
+	"cmp"
+	"crypto/tls"
+	"net/netip"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/splitproxy/splitproxy/internal/defaults"
+)
+
+// Config describes a Proxy. The zero value of each field selects the default
+// that docs/configuration.md and docs/limits.md give.
+type Config struct {
+	// Backend is the server: host:port, http://host:port, https://host:port
+	// or unix:///path.
+	Backend string
+	// GRPCBackend is where gRPC goes, if not to Backend.
+	GRPCBackend string
+	// BackendTLS configures connections to an https backend. Its NextProtos
+	// is ignored, because each pool offers only its own protocol.
+	BackendTLS *tls.Config
+
+	// GetCertificate supplies the certificate for clients that speak TLS.
+	// Without it, the proxy makes a self-signed one.
+	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	// RequireTLS refuses requests that arrive in plaintext.
+	RequireTLS bool
+	// TrustedProxies are the peers whose forwarded headers are kept. Nil
+	// trusts loopback and private ranges; an empty slice trusts nobody.
+	TrustedProxies []netip.Prefix
+
+	// MessageMode forwards gRPC as whole messages, through grpc-go, instead
+	// of relaying frames.
+	MessageMode bool
+	// GRPCWeb translates gRPC-Web calls to native gRPC.
+	GRPCWeb bool
+	// GRPCWebOrigins are the origins, such as https://app.example.com, whose
+	// pages may make translated calls. "*" allows any, without credentials.
+	GRPCWebOrigins []string
+
+	// MaxConnections limits open client connections.
+	MaxConnections int
+	// MaxCalls limits open gRPC calls.
+	MaxCalls int
+	// MaxWebRequests limits open web requests, WebSockets included.
+	MaxWebRequests int
+	// BufferBudget limits the bytes held for peers that are slow to take them.
+	BufferBudget int
+	// MaxMessageSize limits one message on the message path, in bytes after
+	// decompression.
+	MaxMessageSize int
+	// MessageBudget limits the bytes of all messages in flight on that path.
+	MessageBudget int
+	// HeaderTimeout limits the time for a handshake and for a request's
+	// headers, counted from their first byte.
+	HeaderTimeout time.Duration
+
+	// Logger receives the proxy's log. Nil discards it.
+	Logger *zap.Logger
+	// AccessLog adds one line for each request.
+	AccessLog bool
+	// Metrics is where the proxy registers its metrics, if not nil.
+	Metrics prometheus.Registerer
+}
+
+func (c Config) withDefaults() Config {
+	c.Backend = cmp.Or(c.Backend, defaults.Backend)
+	c.GRPCBackend = cmp.Or(c.GRPCBackend, c.Backend)
+	c.MaxConnections = cmp.Or(c.MaxConnections, defaults.MaxConnections)
+	c.MaxCalls = cmp.Or(c.MaxCalls, defaults.MaxCalls)
+	c.MaxWebRequests = cmp.Or(c.MaxWebRequests, defaults.MaxWebRequests)
+	c.BufferBudget = cmp.Or(c.BufferBudget, defaults.BufferBudget)
+	c.MaxMessageSize = cmp.Or(c.MaxMessageSize, defaults.MaxMessageSize)
+	c.MessageBudget = cmp.Or(c.MessageBudget, defaults.MessageBudget)
+	c.HeaderTimeout = cmp.Or(c.HeaderTimeout, defaults.HeaderTimeout)
+	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	if c.TrustedProxies == nil {
+		c.TrustedProxies = defaults.TrustedProxies()
+	}
+	return c
+}
