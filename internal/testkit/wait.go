@@ -1,0 +1,52 @@
+package testkit
+
+import (
+	"context"
+	"testing"
+	"time"
+)
+
+// Patience is how long a test waits for something that should take a moment.
+// It is generous because tests share their machine.
+const Patience = 30 * time.Second
+
+// Context returns a context that ends with the test, or after Patience. Tests
+// at full size get ten times as long.
+func Context(t testing.TB) context.Context {
+	limit := Patience
+	if Full() {
+		limit *= 10
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// Eventually waits until done reports true, and fails the test after Patience.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// Receive returns the next value of ch, and fails the test after Patience.
+func Receive[T any](t testing.TB, what string, ch <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-ch:
+	case <-time.After(Patience):
+		t.Fatalf("gave up waiting for %s", what)
+	}
+	return value
+}
+
+// Check ends the test if err is not nil.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
