@@ -1,0 +1,77 @@
+package deploy
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+func TestExamplesSendEachProtocolToItsPort(t *testing.T) {
+	type target struct {
+		host     string
+		protocol protocol
+		onlyGRPC bool
+		port     int
+	}
+	const host = "argocd.example.com"
+	web := target{host, http1, false, webPort}
+	oneHost := []target{web, {host, h2c, true, mainPort}}
+	twoHosts := []target{web, {"grpc." + host, h2c, false, mainPort}}
+	want := map[string][]target{
+		"ingress-nginx": twoHosts,
+		"openshift":     twoHosts,
+		"kong":          oneHost,
+		"traefik":       oneHost,
+		"gateway-api":   oneHost,
+		"alb":           oneHost,
+		"gke":           {web, {host, h2TLS, false, webPort}},
+		"awx":           {{"awx.example.com", http1, false, webPort}},
+	}
+	eachExample(t, func(t *testing.T, m manifests) {
+		var got []target
+		for _, r := range routes(t, m) {
+			got = append(got, target{r.host, r.protocol, r.onlyGRPC, r.port.TargetPort})
+			if r.timeout < time.Hour {
+				t.Errorf("%s cuts streams after %v", r.owner.Name, r.timeout)
+			}
+			equal(t, r.owner.Name+"'s link", r.owner.Annotations["link.argocd.argoproj.io/external-link"],
+				"https://"+strings.TrimPrefix(r.host, "grpc."))
+		}
+		slices.SortFunc(got, func(a, b target) int { return strings.Compare(string(a.protocol), string(b.protocol)) })
+		equal(t, "routes", got, want[path.Base(t.Name())])
+	})
+}
+
+func TestALBTriesTheConditionFirstAndSeesTheSidecarsPorts(t *testing.T) {
+	m := newTree(t).build(t, "examples/alb")
+	equal(t, "first rule has the condition", routes(t, m)[0].onlyGRPC, true)
+	equal(t, "restart policy", m.pods(t)["argocd-server"].sidecar(t).RestartPolicy, "")
+}
+
+// matchContentType records a route's condition, which must take gRPC and leave
+// gRPC-Web to the web route.
+func (r *route) matchContentType(t *testing.T, pattern string) {
+	t.Helper()
+	r.onlyGRPC = true
+	condition, err := regexp.Compile(pattern)
+	testkit.Check(t, err)
+	for contentType, want := range map[string]bool{
+		"application/grpc":           true,
+		"application/grpc+proto":     true,
+		"application/grpc-web+proto": false,
+		"application/json":           false,
+	} {
+		equal(t, pattern+" matches "+contentType, condition.MatchString(contentType), want)
+	}
+}
+
+// anyOf turns values, in which * is a wildcard, into a regular expression.
+func anyOf(values []string) string {
+	quoted := regexp.QuoteMeta(strings.Join(values, "\n"))
+	return "^(" + strings.NewReplacer("\n", "|", `\*`, ".*").Replace(quoted) + ")$"
+}

@@ -1,0 +1,9 @@
+# Injects splitproxy as a native sidecar into every Deployment and StatefulSet
+# labelled splitproxy/inject: "true". Kubernetes 1.30 or later; on 1.29 add
+# prestop-exec.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+components:
+  - select
+  - ../../inject

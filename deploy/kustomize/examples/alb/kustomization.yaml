@@ -1,0 +1,19 @@
+# One hostname. The sidecar is the classic one, because the AWS Load Balancer
+# Controller overlooks a native sidecar's ports.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: splitproxy-example
+
+resources:
+  - ../argocd
+  - grpc-service.yaml # step 2
+  - ingress.yaml # step 2
+
+components:
+  - ../../components/sidecar-classic
+  - ../../components/argocd
+  - ../../components/argocd-web-port # step 2
+
+patches:
+  - path: pod.yaml

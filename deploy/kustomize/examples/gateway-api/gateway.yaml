@@ -1,0 +1,37 @@
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata:
+  name: argocd
+spec:
+  gatewayClassName: example # one from `kubectl get gatewayclass`
+  listeners:
+    - name: https
+      protocol: HTTPS
+      port: 443
+      hostname: argocd.example.com
+      tls:
+        certificateRefs:
+          - name: argocd-ingress-tls
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata:
+  name: argocd-server
+  annotations:
+    link.argocd.argoproj.io/external-link: https://argocd.example.com
+spec:
+  parentRefs:
+    - name: argocd
+  hostnames: [argocd.example.com]
+  rules:
+    # Exact matches, because regular expressions are optional for a controller.
+    - matches:
+        - headers: [{name: content-type, value: application/grpc}]
+        - headers: [{name: content-type, value: application/grpc+proto}]
+        - headers: [{name: content-type, value: application/grpc+json}]
+      backendRefs:
+        - {name: argocd-server-grpc, port: 80}
+      timeouts: {request: 0s}
+    - backendRefs:
+        - {name: argocd-server, port: 80}
+      timeouts: {request: 0s}

@@ -1,0 +1,15 @@
+# ingress-nginx chooses the protocol for a whole Ingress and cannot match a
+# header, so gRPC has a hostname of its own.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: splitproxy-example
+
+resources:
+  - ../argocd
+  - ingress.yaml # step 2
+
+components:
+  - ../../components/sidecar
+  - ../../components/argocd
+  - ../../components/argocd-web-port # step 2

@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: argocd-server-grpc
+spec:
+  selector:
+    app.kubernetes.io/name: argocd-server
+  ports:
+    - name: grpc
+      port: 80
+      targetPort: 7080
+      # Older routers do not know kubernetes.io/h2c.
+      appProtocol: h2c

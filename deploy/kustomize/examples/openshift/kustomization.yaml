@@ -1,0 +1,17 @@
+# A Route cannot match a header, so gRPC has a hostname of its own. It needs
+# HTTP/2 enabled on the IngressController, and a certificate other than the
+# router's default.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: splitproxy-example
+
+resources:
+  - ../argocd
+  - grpc-service.yaml # step 2
+  - routes.yaml # step 2
+
+components:
+  - ../../components/sidecar
+  - ../../components/argocd
+  - ../../components/argocd-web-port # step 2

@@ -1,0 +1,20 @@
+apiVersion: traefik.io/v1alpha1
+kind: IngressRoute
+metadata:
+  name: argocd-server
+  annotations:
+    link.argocd.argoproj.io/external-link: https://argocd.example.com
+spec:
+  entryPoints: [websecure]
+  tls:
+    secretName: argocd-ingress-tls
+  routes:
+    # The longer rule wins.
+    - kind: Rule
+      match: Host(`argocd.example.com`) && HeaderRegexp(`Content-Type`, `^application/grpc($|[+;])`)
+      services:
+        - {name: argocd-server, port: https, scheme: h2c}
+    - kind: Rule
+      match: Host(`argocd.example.com`)
+      services:
+        - {name: argocd-server, port: http, scheme: http}

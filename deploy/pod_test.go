@@ -1,0 +1,123 @@
+package deploy
+
+import (
+	"cmp"
+	"net/url"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/splitproxy/splitproxy/internal/defaults"
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+const defaultContainer = "kubectl.kubernetes.io/default-container"
+
+func TestEveryPodIsSound(t *testing.T) {
+	eachBuild(t, func(t *testing.T, m manifests) {
+		for _, p := range m.injected(t) {
+			server := checkBackend(t, m, p)
+			equal(t, "default container", cmp.Or(p.Metadata.Annotations[defaultContainer], p.Spec.Containers[0].Name), server.Name)
+			checkProbes(t, p)
+			checkResources(t, p)
+			checkStopping(t, p, server)
+			checkServices(t, m, p)
+		}
+	})
+}
+
+// checkBackend returns the container that the sidecar forwards to.
+func checkBackend(t *testing.T, m manifests, p pod) container {
+	t.Helper()
+	address := cmp.Or(p.setting(t, "SPLITPROXY_BACKEND"), defaults.Backend)
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	backend, err := url.Parse(address)
+	testkit.Check(t, err)
+	port, err := strconv.Atoi(backend.Port())
+	testkit.Check(t, err)
+	server := p.listener(t, port)
+
+	params := objects[configMap](t, m, "ConfigMap")["argocd-cmd-params-cm"]
+	serverSpeaksTLS := server.Name == "argocd-server" && params.Data["server.insecure"] != "true"
+	equal(t, "sidecar speaks TLS", backend.Scheme == "https", serverSpeaksTLS)
+	equal(t, "sidecar accepts a self-signed server", p.setting(t, "SPLITPROXY_BACKEND_SKIP_VERIFY") == "true", serverSpeaksTLS)
+	return server
+}
+
+func checkProbes(t *testing.T, p pod) {
+	t.Helper()
+	sidecar := p.sidecar(t)
+	equal(t, "admin port's owner", p.listener(t, adminPort).Name, sidecar.Name)
+	for _, c := range []struct {
+		name string
+		probe
+		path string
+	}{
+		{"startup", sidecar.StartupProbe, "/livez"},
+		{"liveness", sidecar.LivenessProbe, "/livez"},
+		{"readiness", sidecar.ReadinessProbe, "/readyz"},
+	} {
+		equal(t, c.name+" path", c.HTTPGet.Path, c.path)
+		equal(t, c.name+" port", c.HTTPGet.Port, adminPort)
+	}
+}
+
+func checkResources(t *testing.T, p pod) {
+	t.Helper()
+	resources := p.sidecar(t).Resources
+	if resources.Requests["cpu"] == "" || resources.Requests["memory"] == "" || resources.Limits["cpu"] != "" {
+		t.Errorf("want both requests and no CPU limit, got %+v", resources)
+	}
+	limit, err := strconv.Atoi(strings.TrimSuffix(resources.Limits["memory"], "Mi"))
+	testkit.Check(t, err)
+	goLimit, err := strconv.Atoi(strings.TrimSuffix(p.setting(t, "GOMEMLIMIT"), "MiB"))
+	testkit.Check(t, err)
+	const budgets = (defaults.BufferBudget + defaults.MessageBudget) >> 20
+	if goLimit <= budgets || goLimit > limit*9/10 {
+		t.Errorf("GOMEMLIMIT of %d MiB must be above the budgets (%d) and a tenth under the limit (%d)", goLimit, budgets, limit)
+	}
+}
+
+func checkStopping(t *testing.T, p pod, server container) {
+	t.Helper()
+	const serverDrain = 20 * time.Second // Argo CD's
+	grace := time.Duration(cmp.Or(p.Spec.TerminationGracePeriodSeconds, 30)) * time.Second
+	delay := duration(t, p.setting(t, "SPLITPROXY_DRAIN_DELAY"))
+	sidecarEnds := delay + duration(t, p.setting(t, "SPLITPROXY_DRAIN_TIMEOUT"))
+	preStop := server.preStopDelay(t)
+	serverEnds := preStop + serverDrain
+
+	if p.sidecar(t).RestartPolicy == "Always" {
+		equal(t, "a native sidecar's drain delay", delay, 0)
+		sidecarEnds += serverEnds
+	} else if delay == 0 {
+		t.Error("a classic sidecar stops accepting before the ingress has heard of it")
+	}
+	if preStop <= delay {
+		t.Errorf("the server stops accepting at %v, but the sidecar accepts until %v", preStop, delay)
+	}
+	if sidecarEnds < serverEnds {
+		t.Errorf("the sidecar cuts calls at %v, but the server drains until %v", sidecarEnds, serverEnds)
+	}
+	if sidecarEnds >= grace {
+		t.Errorf("stopping takes up to %v, and the grace period is %v", sidecarEnds, grace)
+	}
+}
+
+func checkServices(t *testing.T, m manifests, p pod) {
+	t.Helper()
+	for name, s := range objects[service](t, m, "Service") {
+		if !p.matches(s.Spec.Selector) {
+			continue
+		}
+		for _, port := range s.Spec.Ports {
+			p.listener(t, port.TargetPort)
+			if port.TargetPort == adminPort {
+				t.Errorf("Service %s sends %s to the admin port, which proxies nothing", name, port.Name)
+			}
+		}
+	}
+}

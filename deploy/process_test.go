@@ -1,0 +1,56 @@
+package deploy
+
+import (
+	"bytes"
+	"net"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// output runs a command that must succeed, and returns its standard output.
+func output(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s%s", cmd, err, out, &stderr)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// daemon runs a program until the test ends.
+func daemon(t *testing.T, program string, args ...string) {
+	t.Helper()
+	var log bytes.Buffer
+	cmd := exec.Command(program, args...)
+	cmd.Stdout, cmd.Stderr = &log, &log
+	cmd.WaitDelay = testkit.Patience
+	testkit.Check(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		if t.Failed() {
+			t.Logf("end of %s's log:\n%s", program, log.Bytes()[max(0, log.Len()-2000):])
+		}
+	})
+}
+
+// freePorts returns distinct loopback ports, for programs that cannot be given
+// a listener.
+func freePorts(t *testing.T, n int) []string {
+	t.Helper()
+	var ports []string
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		testkit.Check(t, err)
+		defer func() { _ = listener.Close() }()
+		_, port, err := net.SplitHostPort(listener.Addr().String())
+		testkit.Check(t, err)
+		ports = append(ports, port)
+	}
+	return ports
+}
