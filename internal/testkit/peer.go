@@ -199,3 +199,8 @@ func (p *Peer) applySettings(frame *http2.SettingsFrame) {
 		_ = p.WriteSettingsAck()
 	}
 }
+
+// ConnWindow returns how many bytes the connection's window allows now.
+func (p *Peer) ConnWindow() int {
+	return initialWindow + p.credit
+}

@@ -129,7 +129,7 @@ func (s *Stream) Window() int {
 	if !set {
 		initial = initialWindow
 	}
-	return max(0, min(int(initial)+s.credit, initialWindow+s.peer.credit))
+	return max(0, min(int(initial)+s.credit, s.peer.ConnWindow()))
 }
 
 // Send writes data within flow control. It gives up if it finds the stream reset.
