@@ -1,0 +1,114 @@
+package h2
+
+import (
+	"context"
+
+	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+)
+
+const maxStreamID = 1<<31 - 1
+
+// NewClient begins a connection to a backend. It does not wait for SETTINGS,
+// which some servers send only after they have seen a request.
+func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
+	c := newConn(sock, b, nil)
+	c.settled, c.warming = make(chan struct{}), true
+	_, _ = c.out.Write([]byte(http2.ClientPreface))
+	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
+	c.writeOut()
+	return c
+}
+
+// Open sends a request's headers. If this is the connection's first request and
+// opener is not nil, a request with those headers and no body goes before it,
+// and its answer is ignored. Open fails with ErrUnavailable or LimitHeaderSize.
+func (c *Conn) Open(b *Batch, opener, fields Fields, end bool, handler Handler) (*Stream, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Until the backend has stated its limit, only one stream is sure of a place.
+	limit := c.peer.maxStreams
+	if c.warming {
+		limit = 1
+	}
+	if c.retiring || c.closeErr != nil || int64(len(c.streams)) >= limit {
+		return nil, ErrUnavailable
+	}
+	// Some servers close the whole connection over a list that is too long.
+	if c.peer.maxHeaderBytes < maxWindow && int64(fields.Size()) > c.peer.maxHeaderBytes {
+		return nil, LimitHeaderSize
+	}
+	if opener != nil && c.lastID == 0 {
+		c.request(b, opener, true)
+	}
+	s := c.request(b, fields, end)
+	s.handler = handler
+	return s, nil
+}
+
+// request takes the id and encodes the headers in one step, under the lock,
+// because both must reach the wire in the order in which they were made.
+func (c *Conn) request(b *Batch, fields Fields, end bool) *Stream {
+	c.lastID = (c.lastID + 1) | 1
+	c.retiring = c.lastID >= maxStreamID
+	s := c.newStream(c.lastID)
+	s.ending = end
+	s.sendHeaders(b, fields, end)
+	c.updateConnWindow(b)
+	return s
+}
+
+// Warming reports whether the backend has yet to state its limits.
+func (c *Conn) Warming() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.warming
+}
+
+// Settle waits until the backend has stated its limits. It fails if the
+// connection ends first.
+func (c *Conn) Settle(ctx context.Context) error {
+	select {
+	case <-c.settled:
+		return c.settleErr
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// settle marks the end of the handshake. A first SETTINGS frame does not: cmux
+// sends an empty one before the real server has seen the connection.
+func (c *Conn) settle(err error) {
+	if c.warming {
+		c.warming, c.settleErr = false, err
+		close(c.settled)
+	}
+}
+
+func (c *Conn) onGoAway(f *http2.GoAwayFrame) {
+	c.retiring = true
+	c.settle(nil)
+	for id, s := range c.streams {
+		if id > f.LastStreamID {
+			s.close(&c.batch, s.refusal())
+		}
+	}
+	c.closeIfRetired()
+}
+
+// refusal is the error for a stream that the backend says it never processed.
+// An answer that has already begun proves that wrong.
+func (s *Stream) refusal() error {
+	if s.gotHeaders {
+		return Reset(http2.ErrCodeInternal)
+	}
+	return ErrRefused
+}
+
+func (c *Conn) closeIfRetired() {
+	if c.server == nil && c.retiring && len(c.streams) == 0 {
+		c.stop(ErrClosed)
+	}
+}

@@ -1,0 +1,80 @@
+package h2
+
+import "time"
+
+// docs/limits.md gives the reasons for these.
+const (
+	// MaxHeaderListSize limits one header list, counted as RFC 9113 does.
+	MaxHeaderListSize = 256 << 10
+
+	// An oversized block must still be decoded to keep HPACK in step. Past
+	// these it is not worth it, and the connection ends.
+	maxHeaderBlock  = 4 << 20
+	maxHeaderFrames = 1024
+
+	// maxFrameSize must stay under 65,536, so that a frame's first byte is
+	// always zero (rule 2).
+	maxFrameSize = 16 << 10
+	maxSettings  = 64
+
+	// A client with this much unread gets no new streams.
+	maxBacklog = 1 << 20
+
+	// A peer may send this many frames that carry no work, within this time,
+	// between two frames of ours that do.
+	maxIdleFrames   = 1000
+	idleFramePeriod = 10 * time.Second
+
+	// How long a client has to end its side after we have ended ours (rule 4).
+	resetDelay = time.Second
+	// How long a closing connection waits for its last bytes to be read.
+	closeTimeout = time.Second
+)
+
+// flood detects a peer that keeps us busy without making requests.
+type flood struct {
+	frames int
+	since  time.Time
+}
+
+// add counts one frame and reports whether the peer is past the limit.
+func (f *flood) add() bool {
+	// Honest peers seldom get past a few, and are spared the clock.
+	const unclocked = 8
+	switch f.frames++; {
+	case f.frames == unclocked:
+		f.since = time.Now()
+	case f.frames > maxIdleFrames:
+		f.frames = 0
+		return time.Since(f.since) < idleFramePeriod
+	}
+	return false
+}
+
+// cancellations bounds the work that a client leaves behind. A stream reset
+// before its answer may still occupy the backend, so it keeps a slot for about
+// a second. These slots are separate from those of open streams, because honest
+// clients cancel in bursts and reopen at once.
+type cancellations struct {
+	held  float64
+	since time.Time
+}
+
+func (c *cancellations) add(slots int) {
+	c.release(slots)
+	c.held++
+}
+
+func (c *cancellations) full(slots int) bool {
+	if c.held < float64(slots) {
+		return false
+	}
+	c.release(slots)
+	return c.held >= float64(slots)
+}
+
+func (c *cancellations) release(perSecond int) {
+	now := time.Now()
+	c.held = max(0, c.held-now.Sub(c.since).Seconds()*float64(perSecond))
+	c.since = now
+}

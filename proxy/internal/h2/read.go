@@ -1,0 +1,208 @@
+package h2
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"time"
+
+	"golang.org/x/net/http2"
+)
+
+func (c *Conn) readFrames() error {
+	for {
+		in := c.sock.Buffered()
+		if len(in) > 0 && in[0] != 0 && c.mayHandOver() {
+			return ErrHandover
+		}
+		if len(in) >= frameHeaderSize {
+			length := int(in[0])<<16 | int(in[1])<<8 | int(in[2])
+			if length > maxFrameSize {
+				return protocolError{http2.ErrCodeFrameSize, "frame too large"}
+			}
+			if size := frameHeaderSize + length; size <= len(in) {
+				if err := c.onFrame(in[:size]); err != nil {
+					return err
+				}
+				c.sock.Discard(size)
+				c.batch.deliver()
+				continue
+			}
+		}
+		if err := c.awaitInput(); err != nil {
+			return err
+		}
+	}
+}
+
+// awaitInput flushes what the last read produced, and reads again.
+func (c *Conn) awaitInput() error {
+	if len(c.batch.dirty) > 0 {
+		// Readers that woke with this one go first, and share its writes.
+		runtime.Gosched()
+	}
+	c.batch.Flush()
+	c.inputHeld.Set(c.sock.Pinned() + cap(c.block.fragments))
+	if !c.timed && c.awaitsHeaders() {
+		c.setTimed(true)
+	}
+	err := c.sock.Fill()
+	if c.timed && errors.Is(err, os.ErrDeadlineExceeded) {
+		return LimitHeaderTimeout
+	}
+	return err
+}
+
+func (c *Conn) awaitsHeaders() bool {
+	if c.server == nil || c.server.HeaderTimeout == 0 {
+		return false
+	}
+	const typeOffset = 3
+	in := c.sock.Buffered()
+	inHeaders := len(in) > 0 && (len(in) <= typeOffset || http2.FrameType(in[typeOffset]) == http2.FrameHeaders)
+	return inHeaders || c.block.streamID != 0 || !c.gotSettings
+}
+
+func (c *Conn) setTimed(timed bool) {
+	c.timed = timed
+	var deadline time.Time
+	if timed {
+		deadline = time.Now().Add(c.server.HeaderTimeout)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closeErr == nil { // or we would undo the deadline with which stop wakes us
+		_ = c.sock.SetReadDeadline(deadline)
+	}
+}
+
+// onFrame leaves DATA and header blocks where they were read, and has the
+// Framer parse the rest.
+func (c *Conn) onFrame(frame []byte) error {
+	c.frame.Reset(frame)
+	defer c.frame.Reset(nil)
+	header, err := c.framer.ReadFrameHeader()
+	if err != nil {
+		return violation("header block interrupted, or CONTINUATION without one")
+	}
+	if !c.gotSettings && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)) {
+		return violation("the first frame is not SETTINGS")
+	}
+	switch payload := frame[frameHeaderSize:]; header.Type {
+	case http2.FrameData:
+		err = c.onData(header, payload)
+	case http2.FrameHeaders, http2.FrameContinuation:
+		err = c.onHeaderFragment(header, payload)
+	default:
+		err = c.onControl(header)
+	}
+	if c.timed && c.block.streamID == 0 {
+		c.setTimed(false)
+	}
+	return err
+}
+
+// unpad strips the padding of a DATA or HEADERS frame.
+func unpad(header http2.FrameHeader, payload []byte) ([]byte, error) {
+	switch {
+	case header.StreamID == 0:
+		return nil, violation(header.Type.String() + " on stream 0")
+	case !header.Flags.Has(http2.FlagDataPadded):
+		return payload, nil
+	case len(payload) == 0 || int(payload[0]) >= len(payload):
+		return nil, violation("padding longer than its frame")
+	}
+	return payload[1 : len(payload)-int(payload[0])], nil
+}
+
+func (c *Conn) onData(header http2.FrameHeader, payload []byte) error {
+	data, err := unpad(header, payload)
+	if err != nil {
+		return err
+	}
+	end := header.Flags.Has(http2.FlagDataEndStream)
+	c.mu.Lock()
+	s, err := c.admitData(header.StreamID, len(payload), len(data), end)
+	c.mu.Unlock()
+	if s != nil && s.handler != nil {
+		s.handler.OnData(&c.batch, s, data, end)
+	}
+	return err
+}
+
+// admitData returns the stream if the frame is to be delivered.
+func (c *Conn) admitData(id uint32, padded, length int, end bool) (*Stream, error) {
+	// The connection's credit returns on receipt, whatever becomes of the
+	// bytes, so that one stalled stream cannot stall the others.
+	if !c.recvWindow.take(padded) {
+		return nil, protocolError{http2.ErrCodeFlowControl, "connection window exceeded"}
+	}
+	c.recvWindow.release(padded)
+	c.updateConnWindow(&c.batch)
+
+	empty := length == 0 && !end
+	if empty && c.flood.add() {
+		return nil, LimitIdleFrames
+	}
+	s := c.streams[id]
+	switch {
+	case s == nil && c.unopened(id):
+		return nil, violation("DATA on a stream that was never opened")
+	case s == nil && c.abandoned(id):
+		return nil, nil
+	case s == nil || s.gotEnd:
+		return nil, c.rejectStream(id, http2.ErrCodeStreamClosed)
+	case s.done: // we ended first, and discard the rest in silence (rule 5)
+		if end {
+			s.onEndReceived(&c.batch)
+		}
+		return nil, nil
+	case !s.recvWindow.take(padded):
+		return nil, c.rejectStream(id, http2.ErrCodeFlowControl)
+	case !s.gotHeaders || !s.expect(length, end):
+		return nil, c.rejectStream(id, http2.ErrCodeProtocol)
+	case end:
+		s.onEndReceived(&c.batch)
+	case padded > length:
+		s.release(&c.batch, padded-length)
+	}
+	if empty {
+		return nil, nil
+	}
+	return s, nil
+}
+
+// expect holds a request body to its content-length.
+func (s *Stream) expect(n int, end bool) bool {
+	if s.expected < 0 {
+		return true
+	}
+	s.expected -= int64(n)
+	return s.expected == 0 || s.expected > 0 && !end
+}
+
+func (c *Conn) unopened(id uint32) bool { return id%2 == 0 || id > c.lastID }
+
+// abandoned reports whether frames for a closed stream may have crossed our
+// reset. Remembering only the highest id errs towards silence (rule 5).
+func (c *Conn) abandoned(id uint32) bool { return id <= c.lastReset || c.server == nil }
+
+// rejectStream answers a peer's fault that concerns only one stream.
+func (c *Conn) rejectStream(id uint32, code http2.ErrCode) error {
+	c.sendReset(&c.batch, id, code)
+	if s := c.streams[id]; s != nil {
+		s.close(&c.batch, Reset(code))
+	}
+	if c.shared() {
+		return nil
+	}
+	return c.idleFrame()
+}
+
+// idleFrame counts a frame that carries no work.
+func (c *Conn) idleFrame() error {
+	if c.flood.add() {
+		return LimitIdleFrames
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package h2
+
+import (
+	"time"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+)
+
+const (
+	maxWindow = 1<<31 - 1
+	// initialWindow is the protocol's default, and where our stream windows start.
+	initialWindow = 1<<16 - 1
+	// maxStreamWindow carries 1 GB/s over a round trip of 1 ms.
+	maxStreamWindow = 1 << 20
+	// connWindow only has to stay out of the way: stream windows bound memory.
+	connWindow = 16 << 20
+
+	// A window grows if a quarter of it passes in this time. A watch that trickles
+	// for hours never borrows from the budget.
+	growthPeriod = 100 * time.Millisecond
+	growthFactor = 4
+)
+
+// recvWindow is what a peer may still send us. At all times,
+// size = available + owed + the bytes that we have taken and not yet released.
+type recvWindow struct {
+	size      int32
+	available int32
+	owed      int32
+}
+
+// take accounts for n received bytes, if the peer was allowed to send them.
+func (w *recvWindow) take(n int) bool {
+	if n > int(w.available) {
+		return false
+	}
+	w.available -= int32(n)
+	return true
+}
+
+// release marks n taken bytes as gone from our memory.
+func (w *recvWindow) release(n int) { w.owed += int32(n) }
+
+// due reports whether enough is owed to be worth a frame.
+func (w *recvWindow) due() bool { return w.owed > w.size/4 }
+
+// settle returns the increment for a WINDOW_UPDATE.
+func (w *recvWindow) settle() uint32 {
+	increment := w.owed
+	w.available += increment
+	w.owed = 0
+	return uint32(increment)
+}
+
+// streamWindow is a recvWindow that grows while its stream is fast.
+type streamWindow struct {
+	recvWindow
+	settled time.Duration // since epoch; smaller than a time.Time
+}
+
+var epoch = time.Now()
+
+func newStreamWindow() streamWindow {
+	return streamWindow{recvWindow: recvWindow{size: initialWindow, available: initialWindow}}
+}
+
+// grow widens the window, before it is settled, if its bytes leave as fast as
+// they come. The first update has nothing to be timed against, and qualifies.
+func (w *streamWindow) grow(growth *budget.Slots, now time.Duration) {
+	fast := w.settled == 0 || now-w.settled < growthPeriod
+	w.settled = now
+	keepingUp := w.size-w.available-w.owed <= w.size/4
+	extra := min(w.size*growthFactor, maxStreamWindow) - w.size
+	if fast && keepingUp && extra > 0 && growth.Take(int(extra)) {
+		w.size += extra
+		w.owed += extra
+	}
+}
+
+// close returns what grow took.
+func (w *streamWindow) close(growth *budget.Slots) {
+	if w.size > initialWindow {
+		growth.Free(int(w.size - initialWindow))
+	}
+}

@@ -1,0 +1,182 @@
+package h2
+
+import (
+	"slices"
+
+	"golang.org/x/net/http2"
+)
+
+// Everything in this file runs under Conn.mu, unless it takes that lock itself.
+
+// wrote makes sure that the frames just added to c.out will be sent.
+func (c *Conn) wrote(b *Batch) {
+	if len(c.out.bytes) >= outputSize {
+		c.writeOut()
+	} else if !c.dirty {
+		c.dirty = true
+		b.dirty = append(b.dirty, c)
+	}
+}
+
+func (c *Conn) flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dirty = false
+	c.writeOut()
+}
+
+// writeOut ignores a failed write. The reader meets the same failure, but only
+// after the frames that came before it, such as a GOAWAY that permits a retry.
+func (c *Conn) writeOut() {
+	if c.closeErr == nil && len(c.out.bytes) > 0 {
+		_, _ = c.sock.Write(c.out.bytes)
+		c.outputHeld.Set(c.sock.Backlog())
+	}
+	c.out.reset()
+}
+
+func (c *Conn) onDrained() {
+	var b Batch
+	c.mu.Lock()
+	if c.closeErr == nil {
+		c.outputHeld.Set(c.sock.Backlog())
+		c.sendQueued(&b)
+	}
+	c.mu.Unlock()
+	b.Flush()
+}
+
+// sendable returns the size of the largest DATA frame that may go now.
+func (s *Stream) sendable() int {
+	return int(max(0, min(s.sendWindow, s.conn.sendable())))
+}
+
+// sendable is zero while the socket is behind, so that data waits in its own
+// stream's queue, where it holds back its sender and no other.
+func (c *Conn) sendable() int64 {
+	if c.sock.Backlog() > 0 {
+		return 0
+	}
+	return min(c.sendWindow, maxFrameSize)
+}
+
+// schedule gives a stream turns, if it has both data and window.
+func (s *Stream) schedule() {
+	if !s.scheduled && s.queue.Len() > 0 && s.sendWindow > 0 {
+		s.scheduled = true
+		s.conn.ready = append(s.conn.ready, s)
+	}
+}
+
+// sendQueued lets the ready streams take turns, a frame at a time.
+func (c *Conn) sendQueued(b *Batch) {
+	for len(c.ready) > 0 && c.sendable() > 0 {
+		s := c.ready[0]
+		c.ready[0], c.ready = nil, c.ready[1:]
+		s.scheduled = false
+		s.takeTurn(b)
+		s.schedule()
+	}
+}
+
+func (s *Stream) takeTurn(b *Batch) {
+	front := s.queue.Front()
+	n := min(len(front), s.sendable())
+	if n == 0 {
+		return
+	}
+	last := n == s.queue.Len()
+	end := last && s.ending && s.trailers == nil
+	s.frameData(b, front[:n], end)
+	s.queue.Discard(n)
+	s.charge()
+	switch {
+	case end:
+		s.onEndSent(b)
+	case last && s.trailers != nil:
+		s.sendHeaders(b, s.trailers, true)
+	}
+}
+
+func (s *Stream) sendData(b *Batch, p []byte, end bool) {
+	s.frameData(b, p, end)
+	if end {
+		s.onEndSent(b)
+	}
+}
+
+func (s *Stream) frameData(b *Batch, p []byte, end bool) {
+	c := s.conn
+	c.out.frame(http2.FrameData, endStreamFlag(end), s.id, p)
+	c.sendWindow -= int64(len(p))
+	s.sendWindow -= int64(len(p))
+	c.flood.frames = 0
+	c.wrote(b)
+	if len(p) > 0 && !end {
+		b.notify(event{stream: s, sent: len(p)})
+	}
+}
+
+func (s *Stream) sendHeaders(b *Batch, fields Fields, end bool) {
+	c := s.conn
+	start := len(c.out.bytes)
+	c.out.frame(http2.FrameHeaders, 0, s.id, nil)
+	for i, f := range fields {
+		// The encoder keeps a buffer as large as its largest field. It has to
+		// see the first, before which it may owe a table size update.
+		if i > 0 && f.Size() > headerTableSize {
+			c.out.literal(f)
+		} else {
+			_ = c.encoder.WriteField(f)
+		}
+	}
+	c.frameBlock(start, s.id, endStreamFlag(end))
+	s.answered = true
+	c.flood.frames = 0
+	c.wrote(b)
+	if end {
+		s.onEndSent(b)
+	}
+}
+
+// frameBlock completes the HEADERS frame at start, whose block runs to the end
+// of the buffer, and splits it if it is too long.
+func (c *Conn) frameBlock(start int, id uint32, flags http2.Flags) {
+	block := c.out.bytes[start+frameHeaderSize:]
+	if len(block) <= maxFrameSize {
+		putFrameHeader(c.out.bytes[start:], http2.FrameHeaders, flags|http2.FlagHeadersEndHeaders, id, len(block))
+		return
+	}
+	block = slices.Clone(block)
+	c.out.bytes = c.out.bytes[:start]
+	for kind := http2.FrameHeaders; len(block) > 0; kind, flags = http2.FrameContinuation, 0 {
+		n := min(len(block), maxFrameSize)
+		if n == len(block) {
+			flags |= http2.FlagHeadersEndHeaders
+		}
+		c.out.frame(kind, flags, id, block[:n])
+		block = block[n:]
+	}
+}
+
+func endStreamFlag(end bool) http2.Flags {
+	if end {
+		return http2.FlagDataEndStream
+	}
+	return 0
+}
+
+func (c *Conn) sendReset(b *Batch, id uint32, code http2.ErrCode) {
+	c.lastReset = max(c.lastReset, id)
+	_ = c.framer.WriteRSTStream(id, code)
+	c.wrote(b)
+}
+
+// updateConnWindow holds the update while no stream is open: nginx may have
+// given the connection to a web client, who would get it as a reply (rule 3).
+func (c *Conn) updateConnWindow(b *Batch) {
+	if c.open > 0 && c.recvWindow.due() {
+		_ = c.framer.WriteWindowUpdate(0, c.recvWindow.settle())
+		c.wrote(b)
+	}
+}
