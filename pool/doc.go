@@ -1,0 +1,21 @@
+// Package pool keeps connections to the backend, in one pool for each protocol.
+//
+// The fault that splitproxy cures is a pool keyed by address alone, which hands
+// one protocol the other's connection. Here the two pools are different types
+// that hold different types, and each gets connections only from its own dial
+// function, so that mistake does not compile.
+//
+// The pools know no HTTP: they see a connection through a small interface.
+package pool
+
+import (
+	"errors"
+	"time"
+)
+
+// ErrClosed is returned once a pool has been closed.
+var ErrClosed = errors.New("the pool is closed")
+
+// dialTimeout bounds a dial and its handshake. The backend is in the same pod,
+// so only a frozen one takes this long.
+const dialTimeout = 5 * time.Second
