@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"net/netip"
 	"time"
 
@@ -71,6 +72,9 @@ func (c Config) withDefaults() Config {
 	c.Backend = cmp.Or(c.Backend, defaults.Backend)
 	c.GRPCBackend = cmp.Or(c.GRPCBackend, c.Backend)
 	c.MaxConnections = cmp.Or(c.MaxConnections, defaults.MaxConnections)
+	if c.MessageMode {
+		c.MaxCalls = cmp.Or(c.MaxCalls, defaults.MaxCallsInMessageMode)
+	}
 	c.MaxCalls = cmp.Or(c.MaxCalls, defaults.MaxCalls)
 	c.MaxWebRequests = cmp.Or(c.MaxWebRequests, defaults.MaxWebRequests)
 	c.BufferBudget = cmp.Or(c.BufferBudget, defaults.BufferBudget)
@@ -82,4 +86,11 @@ func (c Config) withDefaults() Config {
 		c.TrustedProxies = defaults.TrustedProxies()
 	}
 	return c
+}
+
+func (c Config) checkLimits() error {
+	if min(c.MaxConnections, c.MaxCalls, c.MaxWebRequests, c.BufferBudget, c.MaxMessageSize, c.MessageBudget) < 0 || c.HeaderTimeout < 0 {
+		return errors.New("a limit or timeout is negative; zero selects the default")
+	}
+	return nil
 }

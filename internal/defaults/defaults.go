@@ -19,6 +19,9 @@ const (
 	HeaderTimeout  = 10 * time.Second
 )
 
+// MaxCallsInMessageMode is lower, because there a call has three goroutines.
+const MaxCallsInMessageMode = 4_000
+
 // TrustedProxies returns the loopback and private ranges.
 func TrustedProxies() []netip.Prefix {
 	return []netip.Prefix{

@@ -1,0 +1,134 @@
+package message
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding/gzip"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+)
+
+// call wraps the two streams that grpc-proxy copies between, to mend what it
+// gets wrong: it holds the response's headers until the first message, and
+// reports every failure in the request's direction as Internal.
+type call struct {
+	grpc.ServerStream
+	grpc.ClientConnInterface
+	path         *Path
+	ctx          context.Context
+	requestError atomic.Pointer[error]
+}
+
+type callKey struct{}
+
+func (p *Path) intercept(srv any, client grpc.ServerStream, _ *grpc.StreamServerInfo, forward grpc.StreamHandler) error {
+	c := &call{ServerStream: client, ClientConnInterface: p.backend, path: p}
+	c.ctx = context.WithValue(client.Context(), callKey{}, c)
+	err := forward(srv, c)
+	if cause := c.requestError.Load(); cause != nil && status.Code(err) != codes.OK {
+		return *cause
+	}
+	return err
+}
+
+// direct is grpc-proxy's director.
+func (p *Path) direct(ctx context.Context, _ string) (context.Context, grpc.ClientConnInterface, error) {
+	md, _ := metadata.FromIncomingContext(ctx)
+	return metadata.NewOutgoingContext(ctx, outgoing(md)), ctx.Value(callKey{}).(*call), nil
+}
+
+func (c *call) Context() context.Context { return c.ctx }
+
+// SendHeader has been done already, by backendStream.RecvMsg.
+func (c *call) SendHeader(metadata.MD) error { return nil }
+
+func (c *call) RecvMsg(m any) error {
+	return c.noteRequestError(c.path.nameLimit(c.ServerStream.RecvMsg(m)))
+}
+
+func (c *call) SendMsg(m any) error {
+	return c.path.send(c.ServerStream.SendMsg, m, c.path.observer.ResponseMessages)
+}
+
+func (c *call) noteRequestError(err error) error {
+	if err != nil && !errors.Is(err, io.EOF) {
+		c.requestError.CompareAndSwap(nil, &err)
+	}
+	return err
+}
+
+func (c *call) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	received, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ RecvCompress() string })
+	if ok && received.RecvCompress() == gzip.Name {
+		options = append(options, grpc.UseCompressor(gzip.Name))
+	}
+	stream, err := c.ClientConnInterface.NewStream(ctx, desc, method, options...)
+	if err != nil {
+		return nil, err
+	}
+	return &backendStream{ClientStream: stream, call: c}, nil
+}
+
+type backendStream struct {
+	grpc.ClientStream
+	call     *call
+	answered bool
+}
+
+func (s *backendStream) RecvMsg(m any) error {
+	if !s.answered {
+		s.answered = true
+		// A Trailers-Only response has no headers, and must stay so.
+		if header, _ := s.Header(); header != nil {
+			if err := s.call.ServerStream.SendHeader(header); err != nil {
+				return err
+			}
+		}
+	}
+	return s.call.path.nameLimit(s.ClientStream.RecvMsg(m))
+}
+
+func (s *backendStream) SendMsg(m any) error {
+	p := s.call.path
+	return s.call.noteRequestError(p.send(s.ClientStream.SendMsg, m, p.observer.RequestMessages))
+}
+
+// send charges for a message while it waits behind the one before it, which is
+// the only time that neither relay is charging for it.
+func (p *Path) send(send func(any) error, m any, sent prometheus.Counter) error {
+	size := len(payload(m))
+	if !p.limits.Budget.Take(size) {
+		p.observer.Refused(fault.MessageBudget.Limit)
+		return fault.MessageBudget
+	}
+	defer p.limits.Budget.Free(size)
+	err := send(m)
+	if err == nil {
+		sent.Inc()
+	}
+	return err
+}
+
+// nameLimit recognises grpc-go's refusal of a message over our size limit. Only
+// the number in its text sets it apart from a backend's refusal over its own.
+func (p *Path) nameLimit(err error) error {
+	if status.Code(err) != codes.ResourceExhausted {
+		return err
+	}
+	text := strings.TrimSuffix(status.Convert(err).Message(), ")")
+	if !strings.HasPrefix(text, "grpc: ") || !strings.HasSuffix(text, " "+strconv.Itoa(p.limits.MaxSize)) {
+		return err
+	}
+	p.observer.Refused(fault.MessageSize.Limit)
+	return fault.MessageSize
+}

@@ -1,0 +1,80 @@
+package observe
+
+import (
+	"errors"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+)
+
+const prefix = "splitproxy_"
+
+// From a call answered in the same pod to a watch that lasts minutes.
+var durationBuckets = []float64{.00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 60, 300}
+
+func (o *Observer) defineMetrics() {
+	o.requests = o.counters("requests_total", "Finished requests.", "port", "protocol", "result")
+	o.refusals = o.counters("refusals_total", "Requests and connections turned away or ended by a limit.", "limit")
+	o.dials = o.counters("pool_dials_total", "Attempts to connect to the backend.", "pool", "result")
+	o.retries = o.counters("pool_retries_total", "Requests sent again because that was safe.", "pool")
+	o.Crossings = o.counters("crossings_repaired_total", "HTTP/2 connections on which the client began another protocol.").WithLabelValues()
+	messages := o.counters("messages_total", "Messages forwarded on the message path.", "direction")
+	o.RequestMessages, o.ResponseMessages = messages.WithLabelValues("request"), messages.WithLabelValues("response")
+
+	o.durations = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: prefix + "request_duration_seconds", Help: "Time from a request's headers to the end of its response.", Buckets: durationBuckets,
+	}, []string{"port", "protocol", "result"})
+	o.Connections = prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "open_connections", Help: "Open client connections."})
+	open := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "open_streams", Help: "Requests in progress."}, []string{"port", "protocol"})
+	o.collectors = append(o.collectors, o.durations, o.Connections, open)
+
+	for port := range o.meters {
+		for protocol := range o.meters[port] {
+			m := &o.meters[port][protocol]
+			m.observer, m.port, m.protocol = o, origin.Port(port).String(), Protocol(protocol)
+			m.open = open.WithLabelValues(m.port, m.protocol.String())
+		}
+	}
+}
+
+func (o *Observer) counters(name, help string, labels ...string) *prometheus.CounterVec {
+	counters := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+	o.collectors = append(o.collectors, counters)
+	return counters
+}
+
+func (o *Observer) gauge(name, help string, labels prometheus.Labels, value func() int) {
+	o.collectors = append(o.collectors, prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: prefix + name, Help: help, ConstLabels: labels},
+		func() float64 { return float64(value()) }))
+}
+
+// Pool holds the counters of one backend pool.
+type Pool struct {
+	Dials, FailedDials, Retries prometheus.Counter
+}
+
+// WatchPool adds the metrics of the pool with this name.
+func (o *Observer) WatchPool(name string, connections func() int) Pool {
+	o.gauge("pool_connections", "Open backend connections.", prometheus.Labels{"pool": name}, connections)
+	return Pool{
+		Dials:       o.dials.WithLabelValues(name, "ok"),
+		FailedDials: o.dials.WithLabelValues(name, "error"),
+		Retries:     o.retries.WithLabelValues(name),
+	}
+}
+
+// WatchBuffers adds the metric of the buffer budget.
+func (o *Observer) WatchBuffers(held func() int) {
+	o.gauge("buffered_bytes", "Bytes charged to the buffer budget.", nil, held)
+}
+
+// Register registers every metric.
+func (o *Observer) Register(registry prometheus.Registerer) error {
+	var errs []error
+	for _, c := range o.collectors {
+		errs = append(errs, registry.Register(c))
+	}
+	return errors.Join(errs...)
+}

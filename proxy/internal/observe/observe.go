@@ -1,0 +1,93 @@
+// Package observe is all that the proxy tells its operator: metrics, the access
+// log, and log lines that name a cure.
+package observe
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// A failure that repeats with every request is logged this often.
+const (
+	repeatPeriod = 10 * time.Second
+	repeatLines  = 2
+)
+
+// Observer receives what happens in one proxy.
+type Observer struct {
+	// Log drops lines that repeat too often.
+	Log *zap.Logger
+	// Crossings counts requests that arrived on the other protocol's connection.
+	Crossings prometheus.Counter
+	// Connections counts open client connections.
+	Connections prometheus.Gauge
+	// RequestMessages and ResponseMessages count what the message path forwards.
+	RequestMessages, ResponseMessages prometheus.Counter
+
+	access     *zap.Logger // nil when off
+	hinted     [hintCount]sync.Once
+	collectors []prometheus.Collector
+	meters     [2][protocolCount]Meter
+
+	requests  *prometheus.CounterVec
+	durations *prometheus.HistogramVec
+	refusals  *prometheus.CounterVec
+	dials     *prometheus.CounterVec
+	retries   *prometheus.CounterVec
+}
+
+// New returns an observer whose metrics are not yet registered.
+func New(log *zap.Logger, accessLog bool) *Observer {
+	o := &Observer{Log: log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+		return zapcore.NewSamplerWithOptions(core, repeatPeriod, repeatLines, 0)
+	}))}
+	if accessLog {
+		o.access = log
+	}
+	o.defineMetrics()
+	return o
+}
+
+// Refused records that a limit turned something away.
+func (o *Observer) Refused(limit string) {
+	if limit == "" {
+		return
+	}
+	o.refusals.WithLabelValues(limit).Inc()
+	o.Log.Warn("refused: over the limit on "+limit, zap.String("limit", limit))
+}
+
+// Hint is a mistake in the proxy's surroundings that it can recognise.
+type Hint int
+
+// The hints, each logged once.
+const (
+	BackendWantsTLS Hint = iota
+	BackendLacksTLS
+	BackendUnverified
+	GRPCOverHTTP1
+	SharedPoolOnWebPort
+	hintCount
+)
+
+var hints = [hintCount]struct{ problem, cure string }{
+	BackendWantsTLS: {"the backend expects TLS",
+		"write the backend as https://host:port, or turn the server's TLS off (Argo CD: server.insecure)"},
+	BackendLacksTLS: {"the backend does not speak TLS",
+		"write the backend as host:port, without https://"},
+	BackendUnverified: {"the backend's certificate cannot be verified",
+		"set SPLITPROXY_BACKEND_CA_FILE and SPLITPROXY_BACKEND_SERVER_NAME, or SPLITPROXY_BACKEND_SKIP_VERIFY=true for a server in the same pod"},
+	GRPCOverHTTP1: {"a gRPC call arrived over HTTP/1",
+		"make the hop in front speak HTTP/2: backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"},
+	SharedPoolOnWebPort: {"one connection pool sends both gRPC and web to the web port, where gRPC calls will fail",
+		"send gRPC, or everything, to the main port"},
+}
+
+// Hint logs a mistake with its cure, the first time that it is seen.
+func (o *Observer) Hint(h Hint) {
+	o.hinted[h].Do(func() { o.Log.Warn(hints[h].problem, zap.String("cure", hints[h].cure)) })
+}

@@ -1,0 +1,117 @@
+// Package proxy is splitproxy as a library: a reverse proxy that routes each
+// request, never each connection, and sends gRPC over h2c and web requests over
+// HTTP/1.1 through separate pools.
+//
+//	p, err := proxy.New(proxy.Config{Backend: "127.0.0.1:8080"})
+//	...
+//	go p.Serve(mainListener, webListener)
+//	...
+//	err = p.Shutdown(ctx)
+//
+// Both listeners take HTTP/1.x, h2c and TLS. The main one is safe behind an
+// ingress that pools connections by address alone, as nginx does, at the price
+// of a connection for each HTTP/1 request. The web one keeps HTTP/1.1 alive.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/message"
+	"github.com/splitproxy/splitproxy/proxy/internal/observe"
+	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/relay"
+	"github.com/splitproxy/splitproxy/proxy/internal/web"
+)
+
+// Proxy is one reverse proxy in front of one server.
+type Proxy struct {
+	config   Config
+	observer *observe.Observer
+	budget   *budget.Budget
+	tls      *tls.Config
+	http1TLS *tls.Config // for a connection that has left HTTP/2
+	clients  *clients
+
+	webBackend, grpcBackend *backend
+
+	direct   *relay.Relay  // to the backend's h2c pool
+	messages *message.Path // nil unless message mode or translation needs it
+	grpc     *relay.Relay  // where native calls go
+	web      *web.Server
+
+	// accepting ends when Shutdown begins, and running when it is done.
+	accepting, running      context.Context
+	stopAccepting, stopRest context.CancelFunc
+	closePaths              func()
+}
+
+// New returns a proxy, which holds resources until Shutdown.
+func New(config Config) (*Proxy, error) {
+	config = config.withDefaults()
+	if err := config.checkLimits(); err != nil {
+		return nil, err
+	}
+	p := &Proxy{
+		config:   config,
+		observer: observe.New(config.Logger, config.AccessLog),
+		budget:   budget.New(config.BufferBudget),
+		clients:  newClients(config.MaxConnections),
+	}
+	p.accepting, p.stopAccepting = context.WithCancel(context.Background())
+	p.running, p.stopRest = context.WithCancel(context.Background())
+	p.observer.WatchBuffers(p.budget.Held)
+	if err := errors.Join(p.configureTLS(), p.configureBackends()); err != nil {
+		return nil, err
+	}
+	if err := p.openPaths(); err != nil {
+		return nil, err
+	}
+	if config.Metrics != nil {
+		if err := p.observer.Register(config.Metrics); err != nil {
+			p.closePaths()
+			return nil, fmt.Errorf("register metrics: %w", err)
+		}
+	}
+	return p, nil
+}
+
+// Serve accepts connections on the main and the web listener, either of which
+// may be nil, and closes both when it returns. It returns nil after Shutdown, or
+// an error if a listener is closed by someone else.
+func (p *Proxy) Serve(main, web net.Listener) error {
+	if main == nil && web == nil {
+		return errors.New("no listener to serve")
+	}
+	ctx, cancel := context.WithCancel(p.accepting)
+	defer cancel()
+	var loops sync.WaitGroup
+	var errs [2]error
+	for port, listener := range [...]net.Listener{origin.Main: main, origin.Web: web} {
+		if listener != nil {
+			loops.Go(func() {
+				defer cancel()
+				errs[port] = p.accept(ctx, listener, origin.Port(port))
+			})
+		}
+	}
+	loops.Wait()
+	return errors.Join(errs[:]...)
+}
+
+// Ready reports whether the backend accepts connections, and if not, why.
+func (p *Proxy) Ready(ctx context.Context) error {
+	if p.accepting.Err() != nil {
+		return errors.New("the proxy is shutting down")
+	}
+	err := p.webBackend.probe(ctx)
+	if err == nil && p.grpcBackend != p.webBackend {
+		err = p.grpcBackend.probe(ctx)
+	}
+	return err
+}
