@@ -1,0 +1,62 @@
+package settings
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/splitproxy/splitproxy/internal/address"
+	"github.com/splitproxy/splitproxy/internal/keypair"
+)
+
+// conflicts finds what is wrong beyond a single value's form. It leaves out
+// checks that involve a setting that has failed already.
+func (s *Settings) conflicts(failed map[string]bool) []error {
+	var problems []error
+	check := func(bad bool, problem string, names ...string) {
+		for _, name := range names {
+			bad = bad && !failed[name]
+		}
+		if bad {
+			problems = append(problems, fmt.Errorf("%s%s: %s", prefix, names[0], problem))
+		}
+	}
+
+	web, _ := address.ParseBackend(string(s.Backend))
+	grpc, _ := address.ParseBackend(string(s.GRPCBackend))
+	ports := []struct {
+		name   string
+		listen Listen
+	}{{"LISTEN", s.Listen}, {"WEB_LISTEN", s.WebListen}, {"ADMIN_LISTEN", s.AdminListen}}
+	for i, port := range ports {
+		ours := "is our own port (" + prefix + port.name + "); want the server's address"
+		check(web.Reaches(string(port.listen)), ours, "BACKEND")
+		check(grpc.Reaches(string(port.listen)), ours, "GRPC_BACKEND")
+		for _, earlier := range ports[:i] {
+			same := port.listen == earlier.listen && port.listen != Off && !strings.HasSuffix(string(port.listen), ":0")
+			check(same, "is the same as "+prefix+earlier.name+"; want another port, or off", port.name)
+		}
+	}
+	check(s.Listen == Off && s.WebListen == Off, "is off, and so is "+prefix+"WEB_LISTEN; want at least one", "LISTEN", "WEB_LISTEN")
+
+	plain := !web.TLS && !grpc.TLS
+	const needsHTTPS = "has no effect; want an https:// backend, or leave it unset"
+	check(plain && s.BackendCAFile != "", needsHTTPS, "BACKEND_CA_FILE", "BACKEND", "GRPC_BACKEND")
+	check(plain && s.BackendServerName != "", needsHTTPS, "BACKEND_SERVER_NAME", "BACKEND", "GRPC_BACKEND")
+	check(bool(s.BackendSkipVerify) && s.BackendCAFile != "", "contradicts "+prefix+"BACKEND_CA_FILE; want one or the other", "BACKEND_SKIP_VERIFY")
+	if _, err := s.backendRoots(); err != nil {
+		check(true, err.Error(), "BACKEND_CA_FILE")
+	}
+
+	check(s.TLSCertFile == "" && s.TLSKeyFile != "", "is unset; want it beside "+prefix+"TLS_KEY_FILE", "TLS_CERT_FILE")
+	check(s.TLSKeyFile == "" && s.TLSCertFile != "", "is unset; want it beside "+prefix+"TLS_CERT_FILE", "TLS_KEY_FILE")
+	if s.TLSCertFile != "" && s.TLSKeyFile != "" {
+		if _, err := keypair.Load(s.TLSCertFile, s.TLSKeyFile); err != nil {
+			check(true, fmt.Sprintf("want a PEM certificate that matches %sTLS_KEY_FILE: %v", prefix, err), "TLS_CERT_FILE")
+		}
+	}
+
+	check(len(s.GRPCWebOrigins) > 0 && !bool(s.GRPCWeb), "has no effect; want "+prefix+"GRPC_WEB=true beside it", "GRPC_WEB_ORIGINS", "GRPC_WEB")
+	check(s.HeaderTimeout == 0, "want a time above 0", "HEADER_TIMEOUT")
+	check(s.MaxMessageSize > s.MessageBudget, "is over "+prefix+"MESSAGE_BUDGET; want the budget raised too", "MAX_MESSAGE_SIZE", "MESSAGE_BUDGET")
+	return problems
+}

@@ -1,0 +1,112 @@
+// Package settings reads splitproxy's environment variables.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/caarlos0/env/v11"
+
+	"github.com/splitproxy/splitproxy/internal/defaults"
+)
+
+const prefix = "SPLITPROXY_"
+
+// Settings is every setting. No name may end in _PORT or _SERVICE_HOST, because
+// Kubernetes injects such names for each Service.
+type Settings struct {
+	Backend           Backend `env:"BACKEND" help:"the server: host:port, http://…, https://… or unix:///path"`
+	GRPCBackend       Backend `env:"GRPC_BACKEND" help:"where gRPC goes, if not to BACKEND"`
+	BackendCAFile     string  `env:"BACKEND_CA_FILE" help:"PEM roots for an https backend, in place of the system's"`
+	BackendServerName string  `env:"BACKEND_SERVER_NAME" help:"the name in an https backend's certificate, if not its host"`
+	BackendSkipVerify Switch  `env:"BACKEND_SKIP_VERIFY" help:"accept any certificate from an https backend"`
+
+	Listen         Listen   `env:"LISTEN" help:"the main port, safe in a pool that protocols share; or off"`
+	WebListen      Listen   `env:"WEB_LISTEN" help:"the web port, which keeps HTTP/1.1 alive; or off"`
+	AdminListen    Listen   `env:"ADMIN_LISTEN" help:"/livez, /readyz and /metrics; or off"`
+	TrustedProxies Networks `env:"TRUSTED_PROXIES" help:"CIDRs whose forwarded headers are kept; or none"`
+	TLSCertFile    string   `env:"TLS_CERT_FILE" help:"PEM certificate, reloaded when it changes; self-signed without one"`
+	TLSKeyFile     string   `env:"TLS_KEY_FILE" help:"its PEM key"`
+	TLSRequired    Switch   `env:"TLS_REQUIRED" help:"refuse plaintext on the main and web ports"`
+
+	GRPCMode       Mode    `env:"GRPC_MODE" help:"frame or message"`
+	GRPCWeb        Switch  `env:"GRPC_WEB" help:"translate gRPC-Web to native gRPC"`
+	GRPCWebOrigins Origins `env:"GRPC_WEB_ORIGINS" help:"origins whose pages may make translated calls; or *"`
+
+	MaxConnections Count    `env:"MAX_CONNECTIONS" help:"open client connections"`
+	MaxCalls       Count    `env:"MAX_CALLS" help:"open gRPC calls; the default is lower in message mode"`
+	MaxWebRequests Count    `env:"MAX_WEB_REQUESTS" help:"open web requests and WebSockets"`
+	BufferBudget   Size     `env:"BUFFER_BUDGET" help:"bytes held for slow peers, in all"`
+	MaxMessageSize Size     `env:"MAX_MESSAGE_SIZE" help:"one message on the message path, decompressed"`
+	MessageBudget  Size     `env:"MESSAGE_BUDGET" help:"all messages in flight on that path"`
+	HeaderTimeout  Duration `env:"HEADER_TIMEOUT" help:"time for a handshake, and for a request's headers"`
+
+	DrainDelay   Duration `env:"DRAIN_DELAY" help:"after SIGTERM, how long to serve on"`
+	DrainTimeout Duration `env:"DRAIN_TIMEOUT" help:"then, how long to wait for open calls"`
+
+	LogLevel  Level  `env:"LOG_LEVEL" help:"debug, info, warn or error"`
+	LogFormat Format `env:"LOG_FORMAT" help:"json or console"`
+	AccessLog Switch `env:"ACCESS_LOG" help:"log a line for each request, at info level"`
+	Pprof     Switch `env:"PPROF" help:"serve /debug/pprof/ on the admin port"`
+}
+
+// Defaults returns the settings of an empty environment.
+func Defaults() Settings {
+	return Settings{
+		Backend:        defaults.Backend,
+		Listen:         ":7080",
+		WebListen:      ":7081",
+		AdminListen:    ":7090",
+		TrustedProxies: defaults.TrustedProxies(),
+		GRPCMode:       frameMode,
+		MaxConnections: defaults.MaxConnections,
+		MaxCalls:       defaults.MaxCalls,
+		MaxWebRequests: defaults.MaxWebRequests,
+		BufferBudget:   defaults.BufferBudget,
+		MaxMessageSize: defaults.MaxMessageSize,
+		MessageBudget:  defaults.MessageBudget,
+		HeaderTimeout:  Duration(defaults.HeaderTimeout),
+		DrainDelay:     Duration(5 * time.Second),
+		DrainTimeout:   Duration(20 * time.Second),
+		LogLevel:       "info",
+		LogFormat:      "json",
+	}
+}
+
+// Read overrides s from an environment in the form of os.Environ. A variable
+// that is empty counts as unset. The error has a line for each bad value.
+func (s *Settings) Read(environ []string) error {
+	values := env.ToMap(environ)
+	for name, value := range values {
+		values[name] = strings.TrimSpace(value)
+	}
+	var problems []error
+	failed := make(map[string]bool)
+	if all, ok := errors.AsType[env.AggregateError](env.ParseWithOptions(s, env.Options{Prefix: prefix, Environment: values})); ok {
+		for _, err := range all.Errors {
+			if bad, ok := errors.AsType[env.ParseError](err); ok {
+				field, _ := reflect.TypeFor[Settings]().FieldByName(bad.Name)
+				failed[field.Tag.Get("env")] = true
+				err = fmt.Errorf("%s: %w", nameOf(field), bad.Err)
+			}
+			problems = append(problems, err)
+		}
+	}
+	if s.GRPCMode == messageMode && values[prefix+"MAX_CALLS"] == "" {
+		s.MaxCalls = defaults.MaxCallsInMessageMode
+	}
+	return errors.Join(append(problems, s.conflicts(failed)...)...)
+}
+
+func nameOf(field reflect.StructField) string { return prefix + field.Tag.Get("env") }
+
+// WriteHelp lists every setting with its default.
+func WriteHelp(w io.Writer) {
+	for field, value := range reflect.ValueOf(Defaults()).Fields() {
+		_, _ = fmt.Fprintf(w, "  %s=%v\n      %s\n", nameOf(field), value, field.Tag.Get("help"))
+	}
+}
