@@ -47,6 +47,7 @@ type Backend struct {
 	mu      sync.Mutex
 	server  *oneport.Server
 	conns   []net.Conn
+	unpark  func() // set while the backend is down
 	methods map[string]func(grpc.ServerStream) error
 	paths   map[string]http.HandlerFunc
 	ran     map[string]bool
@@ -77,7 +78,10 @@ func StartBackend(t testing.TB, options BackendOptions) *Backend {
 		ran:     map[string]bool{},
 	}
 	b.Addr = b.start()
-	t.Cleanup(b.Kill)
+	t.Cleanup(func() {
+		b.Kill()
+		b.freePort()
+	})
 	return b
 }
 
@@ -125,6 +129,21 @@ func (b *Backend) Kill() {
 		_ = conn.Close()
 	}
 	server.Close()
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.unpark == nil {
+		b.unpark = park(b.Addr)
+	}
+}
+
+func (b *Backend) freePort() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.unpark != nil {
+		b.unpark()
+		b.unpark = nil
+	}
 }
 
 // Shutdown stops the backend gracefully, and by force once ctx ends.
@@ -139,6 +158,7 @@ func (b *Backend) Shutdown(ctx context.Context) {
 // Restart serves again on the same address, after Kill or Shutdown.
 func (b *Backend) Restart() {
 	b.t.Helper()
+	b.freePort()
 	b.start()
 }
 
