@@ -1,0 +1,54 @@
+ENGINE ?= $(if $(shell command -v podman),podman,docker)
+COMPOSE ?= $(ENGINE) compose
+IMAGE ?= localhost/splitproxy:dev
+IMAGE_PLATFORMS ?= linux/amd64,linux/arm64
+# Extra flags for the image build, such as --build-arg GO_IMAGE=mirror/golang:1.26.
+IMAGE_FLAGS ?=
+DIST ?= dist
+DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+image_args = --build-arg VERSION=$(VERSION) $(IMAGE_FLAGS) .
+compose = IMAGE=$(IMAGE) $(COMPOSE) -f deploy/compose/compose.yaml
+
+.PHONY: image image-push up down test-deploy dist
+
+image: ## build the container image for this machine, with podman or docker
+	$(ENGINE) build -t $(IMAGE) $(image_args)
+
+image-push: ## build for amd64 and arm64, and push to IMAGE=registry/name:tag
+ifeq ($(origin IMAGE),file)
+	$(error name the image to push: make image-push IMAGE=registry.example.com/splitproxy:v1)
+else ifeq ($(notdir $(ENGINE)),podman)
+	@# podman adds to a list that exists, so an earlier build's images would be pushed too.
+	@if $(ENGINE) manifest exists $(push_list); then $(ENGINE) manifest rm $(push_list); fi
+	$(ENGINE) build --platform $(IMAGE_PLATFORMS) --manifest $(push_list) $(image_args)
+	$(ENGINE) manifest push --all $(push_list) docker://$(IMAGE)
+else
+	$(ENGINE) buildx build --platform $(IMAGE_PLATFORMS) --push -t $(IMAGE) $(image_args)
+endif
+push_list = localhost/splitproxy:push
+
+up: image ## start the demo server, the sidecar and nginx with compose
+	$(compose) up --detach
+
+down: ## stop and remove what `make up` started
+	$(compose) --profile '*' down
+
+test-deploy: ## test the image, the pod, the compose stack and an archive (needs podman)
+	go -C deploy test -tags containers -count=1 -run '^TestShipped' .
+
+dist: ## write release archives and their checksums to dist/
+	@mkdir -p "$(DIST)"
+	@set -e; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; \
+	for platform in $(DIST_PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; name=splitproxy_$(VERSION)_$${os}_$$arch; \
+		echo "$(DIST)/$$name.tar.gz"; \
+		mkdir -p "$$stage/$$name/deploy"; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath \
+			-ldflags "-s -w -X main.version=$(VERSION)" -o "$$stage/$$name/splitproxy" ./cmd/splitproxy; \
+		cp -R docs $(wildcard README.md LICENSE) "$$stage/$$name"; \
+		cp -R deploy/kustomize "$$stage/$$name/deploy"; \
+		tar -C "$$stage" -czf "$(DIST)/$$name.tar.gz" "$$name"; \
+	done
+	cd "$(DIST)" && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) \
+		splitproxy_$(VERSION)_*.tar.gz > splitproxy_$(VERSION)_checksums.txt
