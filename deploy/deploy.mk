@@ -30,6 +30,11 @@ push_list = localhost/splitproxy:push
 
 up: image ## start the demo server, the sidecar and nginx with compose
 	$(compose) up --detach
+	@# Not --wait: podman runs health checks only under systemd.
+	@for try in $$(seq 30); do \
+		report=$$($(compose) exec -T server /splitproxy check http://ingress:9080 http://ingress:9081 2>&1) && exit 0; \
+		sleep 1; \
+	done; echo "$$report"; echo "the stack does not answer through the sidecar" >&2; exit 1
 
 down: ## stop and remove what `make up` started
 	$(compose) --profile '*' down

@@ -127,7 +127,7 @@ func testCompose(t *testing.T, name, image string) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 {
 		t.Errorf("the direct entrance should show the fault, got %v", err)
 	}
-	wantText(t, string(out), "crossing")
+	wantText(t, string(out), "\ncrossing: ")
 	wantText(t, output(t, check("9080", "9081")), "no crossing seen")
 }
 
