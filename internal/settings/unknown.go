@@ -27,7 +27,7 @@ func Strays(environ []string) []Stray {
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		upper := strings.ToUpper(name)
-		if !strings.Contains(upper, prefix) || slices.Contains(names, name) || injected.MatchString(entry) {
+		if !strings.HasPrefix(upper, prefix) || slices.Contains(names, name) || injected.MatchString(entry) {
 			continue
 		}
 		strays = append(strays, Stray{name, slices.MinFunc(names, func(a, b string) int {
