@@ -18,7 +18,7 @@ func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
 	c.settled, c.warming = make(chan struct{}), true
 	_, _ = c.out.Write([]byte(http2.ClientPreface))
 	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
-	c.writeOut()
+	c.flush()
 	return c
 }
 
@@ -33,7 +33,7 @@ func (c *Conn) Open(b *Batch, opener, fields Fields, end bool, handler Handler) 
 	if c.warming {
 		limit = 1
 	}
-	if c.retiring || c.closeErr != nil || int64(len(c.streams)) >= limit {
+	if c.retiring || c.closeErr != nil || int64(len(c.streams)) >= limit || c.cancellations.full(c.cancellationSlots()) {
 		return nil, ErrUnavailable
 	}
 	// Some servers close the whole connection over a list that is too long.
@@ -46,6 +46,15 @@ func (c *Conn) Open(b *Batch, opener, fields Fields, end bool, handler Handler) 
 	s := c.request(b, fields, end)
 	s.handler = handler
 	return s, nil
+}
+
+// cancellationSlots is how many unanswered streams we may reset in a second
+// before new ones go to another connection. A backend that limits its streams
+// may close a connection on which they are reset faster than their handlers
+// end, and would take other clients' calls with it.
+func (c *Conn) cancellationSlots() int {
+	const least = 100
+	return int(min(max(c.peer.maxStreams, least), maxWindow))
 }
 
 // request takes the id and encodes the headers in one step, under the lock,

@@ -116,11 +116,16 @@ func (s *Stream) release(b *Batch, n int) {
 // Reset abandons the stream and whatever it has queued, unless its response is
 // already complete.
 func (s *Stream) Reset(b *Batch, code http2.ErrCode) {
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	if !s.done {
-		s.reset(b, code, Reset(code))
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.done {
+		return
 	}
+	if c.server == nil && !s.gotHeaders {
+		c.cancellations.add(c.cancellationSlots())
+	}
+	s.reset(b, code, Reset(code))
 }
 
 // Evict implements budget.Owner. gRPC clients read the code as RESOURCE_EXHAUSTED.

@@ -1,0 +1,25 @@
+package h2
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+)
+
+func TestConnectionRetiresBeforeItsIDsRunOut(t *testing.T) {
+	conn := NewClient(socket.New(&script{}), budget.New(1<<20))
+	conn.mu.Lock()
+	conn.settle(nil)
+	conn.lastID = maxStreamID - 2
+	conn.mu.Unlock()
+	var b Batch
+	defer b.Flush()
+	if s, err := conn.Open(&b, nil, someRequest, true, nil); err != nil || s.id != maxStreamID {
+		t.Fatalf("the last id was not used: %v", err)
+	}
+	if _, err := conn.Open(&b, nil, someRequest, true, nil); !errors.Is(err, ErrUnavailable) {
+		t.Fatalf("a stream past the last id: %v, want ErrUnavailable", err)
+	}
+}
