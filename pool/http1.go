@@ -60,6 +60,12 @@ func (p *HTTP1[C]) Get(ctx context.Context) (conn C, reused bool, err error) {
 		}
 		p.Discard(conn)
 	}
+	conn, err = p.Dial(ctx)
+	return conn, false, err
+}
+
+// Dial is Get for a request that must not risk a reused connection.
+func (p *HTTP1[C]) Dial(ctx context.Context) (conn C, err error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	if conn, err = p.dial(ctx); err == nil {
@@ -67,7 +73,7 @@ func (p *HTTP1[C]) Get(ctx context.Context) (conn C, reused bool, err error) {
 		p.open++
 		p.mu.Unlock()
 	}
-	return conn, false, err
+	return conn, err
 }
 
 func (p *HTTP1[C]) pop() (conn C, ok bool) {

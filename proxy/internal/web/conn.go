@@ -20,6 +20,9 @@ const (
 	// response, and so how long it has to notice that response (rule 6).
 	lingerTimeout = 5 * time.Second
 
+	// On a reused connection, net/http starts its clock only at this many bytes.
+	clockedHeadSize = 4
+
 	// A parsed header costs about this much beyond its bytes.
 	headerLineCost = 128
 	// An ordinary head is part of a request's fixed cost, and is not charged.
@@ -89,6 +92,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.state == awaitingHead {
+		if c.headSize == 0 && 0 < n && n < clockedHeadSize {
+			_ = c.SetReadDeadline(time.Now().Add(c.server.HeaderTimeout))
+		}
 		c.headSize += n
 		c.headCost += 2*n + headerLineCost*bytes.Count(p[:n], []byte{'\n'})
 		c.held.Set(max(0, c.headCost-freeHeadCost))
@@ -147,6 +153,11 @@ func (s *Server) serveHTTP1(w http.ResponseWriter, r *http.Request) {
 	c.state = serving
 	c.mu.Unlock()
 
+	// The authority of a target in absolute form is already in Host, and may
+	// come with a password.
+	if r.RequestURI[0] != '/' && r.RequestURI != "*" {
+		r.RequestURI = r.URL.RequestURI()
+	}
 	// By default net/http closes the request's body when the response begins,
 	// which cuts short a backend that answers while it still reads.
 	_ = http.NewResponseController(w).EnableFullDuplex()

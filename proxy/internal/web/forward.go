@@ -18,21 +18,12 @@ var errStale = errors.New("the connection closed without a response")
 // more, and it alone decides what is sent twice.
 func (x *exchange) forward() (whole bool) {
 	s, ctx := x.server, x.request.Context()
-	unreachable := fault.Unreachable
+	backend, reused, err := s.Pool.Get(ctx)
+	if err != nil {
+		return x.fail(fault.Unreachable)
+	}
 	for {
-		backend, reused, err := s.Pool.Get(ctx)
-		if err != nil {
-			return x.fail(unreachable)
-		}
-		keepOpen := context.AfterFunc(ctx, func() { _ = backend.Close() })
-		reusable, err := x.attempt(backend)
-		if keepOpen() && reusable {
-			backend.client = nil
-			s.Pool.Put(backend)
-		} else {
-			s.Pool.Discard(backend)
-		}
-
+		err := x.use(backend)
 		switch f, _ := errors.AsType[*fault.Fault](err); {
 		case err == nil:
 			return true
@@ -51,9 +42,27 @@ func (x *exchange) forward() (whole bool) {
 		case !x.repeatable():
 			return x.fail(fault.Lost)
 		}
+		// Once, on a new connection: a request that makes the backend hang up
+		// would otherwise use up every idle one.
 		s.Retries.Inc()
-		unreachable = fault.Lost // it may have run, so 503 is no longer true
+		if backend, err = s.Pool.Dial(ctx); err != nil {
+			return x.fail(fault.Lost) // it may have run, so 503 is no longer true
+		}
+		reused = false
 	}
+}
+
+// use makes one attempt, and gives the connection back to the pool.
+func (x *exchange) use(backend *Backend) error {
+	keepOpen := context.AfterFunc(x.request.Context(), func() { _ = backend.Close() })
+	reusable, err := x.attempt(backend)
+	if keepOpen() && reusable {
+		backend.client = nil
+		x.server.Pool.Put(backend)
+	} else {
+		x.server.Pool.Discard(backend)
+	}
+	return err
 }
 
 // repeatable reports whether the request may be sent again when a reused

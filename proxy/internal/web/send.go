@@ -59,15 +59,12 @@ func (x *exchange) writeHead(w *bufio.Writer) {
 			_, _ = w.WriteString(part)
 		}
 	}
-	method, target := r.Method, r.RequestURI
+	method := r.Method
 	if method == http.MethodConnect {
 		method = http.MethodGet
 		r.Header.Set("Sec-Websocket-Key", newWebSocketKey())
 	}
-	if target[0] != '/' && target != "*" {
-		target = r.URL.RequestURI()
-	}
-	write(method, " ", target, " HTTP/1.1\r\nHost: ", r.Host, "\r\n")
+	write(method, " ", r.RequestURI, " HTTP/1.1\r\nHost: ", r.Host, "\r\n")
 	switch {
 	case r.ContentLength < 0:
 		write("Transfer-Encoding: chunked\r\n")
