@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/netip"
 	"time"
 
@@ -89,8 +90,17 @@ func (c Config) withDefaults() Config {
 }
 
 func (c Config) checkLimits() error {
-	if min(c.MaxConnections, c.MaxCalls, c.MaxWebRequests, c.BufferBudget, c.MaxMessageSize, c.MessageBudget) < 0 || c.HeaderTimeout < 0 {
-		return errors.New("a limit or timeout is negative; zero selects the default")
+	return errors.Join(
+		notNegative("MaxConnections", c.MaxConnections), notNegative("MaxCalls", c.MaxCalls),
+		notNegative("MaxWebRequests", c.MaxWebRequests), notNegative("BufferBudget", c.BufferBudget),
+		notNegative("MaxMessageSize", c.MaxMessageSize), notNegative("MessageBudget", c.MessageBudget),
+		notNegative("HeaderTimeout", c.HeaderTimeout),
+	)
+}
+
+func notNegative[T int | time.Duration](field string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("%s is %v, which is negative; zero selects the default", field, value)
 	}
 	return nil
 }

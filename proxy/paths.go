@@ -20,7 +20,7 @@ func (p *Proxy) openPaths() error {
 	var translator web.Translator
 	if p.config.MessageMode || p.config.GRPCWeb {
 		var err error
-		limits := &relay.MessageLimits{MaxSize: p.config.MaxMessageSize, Budget: budget.NewSlots(p.config.MessageBudget)}
+		limits := &relay.MessageLimits{MaxSize: p.config.MaxMessageSize, Budget: budget.NewReserve(p.config.MessageBudget)}
 		if p.messages, err = message.New(p.direct, limits); err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
 )
 
@@ -90,6 +91,7 @@ func (s *backendStream) RecvMsg(m any) error {
 		s.answered = true
 		// A Trailers-Only response has no headers, and must stay so.
 		if header, _ := s.Header(); header != nil {
+			delete(header, contentLength)
 			if err := s.call.ServerStream.SendHeader(header); err != nil {
 				return err
 			}
@@ -106,12 +108,13 @@ func (s *backendStream) SendMsg(m any) error {
 // send charges for a message while it waits behind the one before it, which is
 // the only time that neither relay is charging for it.
 func (p *Path) send(send func(any) error, m any, sent prometheus.Counter) error {
-	size := len(payload(m))
-	if !p.limits.Budget.Take(size) {
+	var waiting budget.Claim
+	waiting.Open(p.limits.Budget, nil)
+	defer waiting.Release()
+	if !waiting.Grow(len(payload(m))) {
 		p.observer.Refused(fault.MessageBudget.Limit)
 		return fault.MessageBudget
 	}
-	defer p.limits.Budget.Free(size)
 	err := send(m)
 	if err == nil {
 		sent.Inc()
@@ -119,16 +122,23 @@ func (p *Path) send(send func(any) error, m any, sent prometheus.Counter) error 
 	return err
 }
 
-// nameLimit recognises grpc-go's refusal of a message over our size limit. Only
-// the number in its text sets it apart from a backend's refusal over its own.
+// nameLimit recognises our limits in the errors that grpc-go words itself. Only
+// the number sets our size limit apart from a backend's.
 func (p *Path) nameLimit(err error) error {
-	if status.Code(err) != codes.ResourceExhausted {
+	if err == nil {
+		return nil
+	}
+	var limit *fault.Fault
+	switch text := status.Convert(err).Message(); {
+	case !strings.HasPrefix(text, "grpc: "):
+		return err
+	case strings.HasSuffix(text, fault.MessageBudget.Error()):
+		limit = fault.MessageBudget
+	case status.Code(err) == codes.ResourceExhausted && strings.HasSuffix(text, " "+strconv.Itoa(p.limits.MaxSize)+")"):
+		limit = fault.MessageSize
+	default:
 		return err
 	}
-	text := strings.TrimSuffix(status.Convert(err).Message(), ")")
-	if !strings.HasPrefix(text, "grpc: ") || !strings.HasSuffix(text, " "+strconv.Itoa(p.limits.MaxSize)) {
-		return err
-	}
-	p.observer.Refused(fault.MessageSize.Limit)
-	return fault.MessageSize
+	p.observer.Refused(limit.Limit)
+	return limit
 }

@@ -16,6 +16,9 @@ var replaced = [...]struct{ name, carrier string }{
 	{"user-agent", "splitproxy-user-agent"},
 }
 
+// contentLength is dropped both ways, because compressing again may change it.
+const contentLength = "content-length"
+
 // outgoing turns a call's metadata, which it may change, into the backend's.
 func outgoing(md metadata.MD) metadata.MD {
 	for _, h := range replaced {
@@ -24,6 +27,7 @@ func outgoing(md metadata.MD) metadata.MD {
 	}
 	// The backend's messages are decompressed here, so only we can say in what.
 	delete(md, "grpc-accept-encoding")
+	delete(md, contentLength)
 	return md
 }
 

@@ -55,7 +55,8 @@ type Path struct {
 
 // New builds the path in front of direct's pool.
 func New(direct *relay.Relay, limits *relay.MessageLimits) (*Path, error) {
-	p := &Path{limits: limits, observer: direct.Observer, exit: direct.Beside(direct.Pool, limits)}
+	p := &Path{limits: limits, observer: direct.Observer, exit: direct.Beside(relay.Exit, direct.Pool, limits)}
+	gunzip := &inflater{limits: limits}
 	var err error
 	p.backend, err = grpc.NewClient("passthrough:///backend",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return p.dial(p.leave), nil }),
@@ -64,6 +65,7 @@ func New(direct *relay.Relay, limits *relay.MessageLimits) (*Path, error) {
 		grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithMaxHeaderListSize(h2.MaxHeaderListSize),
 		grpc.WithIdleTimeout(0),
+		grpc.WithDecompressor(gunzip), //nolint:staticcheck // its successor is one registry for the whole process
 		grpc.WithDefaultCallOptions(
 			grpc.ForceCodecV2(opaque{}),
 			grpc.MaxCallRecvMsgSize(limits.MaxSize),
@@ -78,6 +80,7 @@ func New(direct *relay.Relay, limits *relay.MessageLimits) (*Path, error) {
 		grpc.UnknownServiceHandler(grpcproxy.TransparentHandler(p.direct)),
 		grpc.StreamInterceptor(p.intercept),
 		grpc.ForceServerCodecV2(opaque{}),
+		grpc.RPCDecompressor(gunzip), //nolint:staticcheck // as above
 		grpc.MaxRecvMsgSize(limits.MaxSize),
 		grpc.MaxHeaderListSize(h2.MaxHeaderListSize),
 		grpc.StaticStreamWindowSize(streamWindow),
@@ -85,7 +88,7 @@ func New(direct *relay.Relay, limits *relay.MessageLimits) (*Path, error) {
 	)
 	listener := bufconn.Listen(pipeSize)
 	p.workers.Go(func() { _ = p.server.Serve(listener) }) // until Close
-	p.Entrance = direct.Beside(pool.NewH2C(func(ctx context.Context) (*h2.Conn, error) {
+	p.Entrance = direct.Beside(relay.Entrance, pool.NewH2C(func(ctx context.Context) (*h2.Conn, error) {
 		conn, err := listener.DialContext(ctx)
 		if err != nil {
 			return nil, err

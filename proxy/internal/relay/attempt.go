@@ -112,6 +112,15 @@ func (c *call) Evict() {
 	})
 }
 
+// displace ends a call whose share of the message budget has gone to another.
+func (c *call) displace() {
+	c.interrupt(func(b *h2.Batch) {
+		if !c.decided {
+			c.fail(b, fault.MessageBudget)
+		}
+	})
+}
+
 // interrupt acts on the call from a goroutine that is no connection's reader.
 func (c *call) interrupt(act func(*h2.Batch)) {
 	var b h2.Batch

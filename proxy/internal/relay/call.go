@@ -7,6 +7,7 @@ import (
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc/codes"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
@@ -22,10 +23,10 @@ type call struct {
 	counted bool // holds one of relay.Calls
 
 	mu       sync.Mutex
-	backend  *h2.Stream // nil between attempts, and after the call is decided
-	replay   *replay    // nil once the call can no longer be sent again
-	leave    func()     // set while it waits for a connection
-	messages *messageCharges
+	backend  *h2.Stream      // nil between attempts, and after the call is decided
+	replay   *replay         // nil once the call can no longer be sent again
+	leave    func()          // set while it waits for a connection
+	messages *messageCharges // nil off the message path
 	timeout  string
 
 	// The client is credited for a byte when it first leaves for a backend.
@@ -42,7 +43,7 @@ type call struct {
 func (r *Relay) newCall(client *h2.Stream, record observe.Request) *call {
 	c := &call{relay: r, client: client, record: record, replay: newReplay()}
 	if r.messages != nil {
-		c.messages = &messageCharges{limits: r.messages}
+		c.messages = newMessageCharges(r.messages, r.side, budget.OwnerFunc(c.displace))
 	}
 	client.Handle(c)
 	return c
@@ -51,8 +52,12 @@ func (r *Relay) newCall(client *h2.Stream, record observe.Request) *call {
 func (c *call) start(b *h2.Batch, end bool, refusal *fault.Fault) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if refusal == nil && c.relay.Budget.Spent() {
+	switch {
+	case refusal != nil:
+	case c.relay.Budget.Spent():
 		refusal = fault.BufferBudget
+	case c.relay.side == Entrance && !c.messages.admitMetadata(c.replay.headers):
+		refusal = fault.MessageBudget
 	}
 	if refusal != nil {
 		c.fail(b, refusal)
@@ -72,6 +77,10 @@ func (c *call) OnHeaders(b *h2.Batch, s *h2.Stream, fields h2.Fields, end bool) 
 		// the connection that other calls share.
 		c.forwardRequest(b, nil, true)
 	case c.backend:
+		if !end && c.relay.side == Exit && !c.messages.admitMetadata(fields) {
+			c.fail(b, fault.MessageBudget)
+			return
+		}
 		c.answered = true
 		c.dropReplay()
 		if end {
@@ -88,11 +97,8 @@ func (c *call) OnData(b *h2.Batch, s *h2.Stream, p []byte, end bool) {
 		s.Release(b, len(p))
 		return
 	}
-	admitted := len(p)
-	if c.messages != nil {
-		admitted = c.messages.admit(s == c.client, p)
-		end = end && admitted == len(p)
-	}
+	admitted := c.messages.admit(s == c.client, p)
+	end = end && admitted == len(p)
 	if s == c.client {
 		c.forwardRequest(b, p[:admitted], end)
 	} else {
@@ -156,9 +162,7 @@ func (c *call) decide(code codes.Code) {
 	c.decided, c.code, c.backend = true, code, nil
 	c.dropReplay()
 	c.stopWaiting()
-	if c.messages != nil {
-		c.messages.free()
-	}
+	c.messages.free()
 }
 
 // abandon decides the call against the backend, which may still be running it.

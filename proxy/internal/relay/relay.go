@@ -26,6 +26,7 @@ type Relay struct {
 	Retries  prometheus.Counter
 
 	messages *MessageLimits
+	side     Side
 	closed   atomic.Bool
 }
 
@@ -58,6 +59,6 @@ func (r *Relay) Close() {
 }
 
 // Beside returns a relay like r that stands next to grpc-go.
-func (r *Relay) Beside(to *pool.H2C[*h2.Conn], limits *MessageLimits) *Relay {
-	return &Relay{Pool: to, Budget: r.Budget, Calls: r.Calls, Observer: r.Observer, Retries: r.Retries, messages: limits}
+func (r *Relay) Beside(side Side, to *pool.H2C[*h2.Conn], limits *MessageLimits) *Relay {
+	return &Relay{Pool: to, Budget: r.Budget, Calls: r.Calls, Observer: r.Observer, Retries: r.Retries, messages: limits, side: side}
 }

@@ -12,6 +12,8 @@ const (
 	maxReplay = 64 << 10
 	// A header slice with room for more than this is not worth pooling.
 	maxPooledFields = 64
+	// A valid grpc-timeout is eight digits and a unit. The call keeps it uncharged.
+	maxTimeoutLength = 9
 )
 
 var replays = sync.Pool{New: func() any { return &replay{headers: make(h2.Fields, 0, 12)} }}
@@ -33,7 +35,10 @@ func (r *replay) prepare(b *budget.Budget, owner budget.Owner) (timeout string) 
 		// No two timeouts are alike. To index them would only push the useful
 		// entries out of the HPACK table.
 		if f := &r.headers[i]; f.Name == "grpc-timeout" {
-			f.Sensitive, timeout = true, f.Value
+			f.Sensitive = true
+			if len(f.Value) <= maxTimeoutLength {
+				timeout = f.Value
+			}
 		}
 	}
 	r.headerSize = r.headers.Size()
