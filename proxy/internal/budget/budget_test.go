@@ -1,0 +1,65 @@
+package budget
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"pgregory.net/rapid"
+)
+
+func TestEvictsTheLongestStalledUntilItFits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(100)
+		var evicted []string
+		open := func(name string, n int) *Account {
+			a := new(Account)
+			a.Open(b, OwnerFunc(func() { evicted = append(evicted, name) }))
+			a.Set(n)
+			return a
+		}
+		var shared Account
+		shared.Open(b, nil)
+		shared.Set(10)
+		moving, growing := open("moving", 30), open("growing", 20)
+		open("stuck", 30)
+		moving.Set(29)
+		growing.Set(25)
+		open("newest", 40)
+		synctest.Wait()
+		if want := []string{"growing", "stuck"}; !slices.Equal(evicted, want) || b.Held() != 79 {
+			t.Fatalf("evicted %v and holds %d, want %v and 79", evicted, b.Held(), want)
+		}
+		if growing.Set(0); b.Held() != 79 {
+			t.Fatalf("an evicted account was refunded twice: the budget holds %d", b.Held())
+		}
+	})
+}
+
+func TestQueueIsFirstInFirstOut(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var q Queue
+		var model []byte
+		t.Repeat(map[string]func(*rapid.T){
+			"append": func(t *rapid.T) {
+				p := bytes.Repeat(rapid.SliceOfN(rapid.Byte(), 0, 7).Draw(t, "pattern"), rapid.IntRange(0, 5000).Draw(t, "times"))
+				q.Append(p)
+				model = append(model, p...)
+			},
+			"discard": func(t *rapid.T) {
+				n := len(q.Front()) - rapid.IntRange(0, len(q.Front())).Draw(t, "kept")
+				q.Discard(n)
+				model = model[n:]
+			},
+			"": func(t *rapid.T) {
+				if got := bytes.Join(slices.Collect(q.All()), nil); !bytes.Equal(got, model) || q.Len() != len(model) {
+					t.Fatalf("holds %d bytes, which differ from the %d expected", q.Len(), len(model))
+				}
+				if q.Size() < q.Len() || q.Size() > q.Len()+2<<maxChunkBits || q.Len() == 0 && q.Size() != 0 {
+					t.Fatalf("%d bytes occupy %d", q.Len(), q.Size())
+				}
+			},
+		})
+	})
+}

@@ -1,0 +1,256 @@
+package proxy_test
+
+import (
+	"bufio"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// The main port's rules, which docs/architecture.md explains, hold in each of these.
+var ruleTopologies = []topology{frameMode, messageMode, clientTLS}
+
+// moment is how long a test listens for bytes that must not come.
+const moment = 100 * time.Millisecond
+
+func wantEOF(t *testing.T, reader io.Reader) {
+	t.Helper()
+	if n, err := reader.Read(make([]byte, 1)); n > 0 || !errors.Is(err, io.EOF) {
+		t.Errorf("read %d bytes (%v), want the end of the connection", n, err)
+	}
+}
+
+func TestRule1EveryHTTP1ResponseCloses(t *testing.T) {
+	over(t, []topology{frameMode, clientTLS}, func(t *testing.T, top topology) {
+		r := top.start(t)
+		r.backend.HandleWeb("/hints", func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusEarlyHints)
+			w.Header().Set("Connection", "keep-alive")
+			w.WriteHeader(http.StatusOK)
+		})
+		for _, request := range []string{
+			rawGet("/", "Connection: keep-alive"),
+			rawGet("/hints"),
+			rawGet("/", "Connection: Upgrade", "Upgrade: declined"),
+			"GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n",
+			"OPTIONS * HTTP/1.1\r\nHost: app.test\r\n\r\n",
+			"POST / HTTP/1.1\r\nHost: app.test\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\nx",
+			"POST / HTTP/1.1\r\nHost: app.test\r\nContent-Type: application/grpc\r\nContent-Length: 0\r\n\r\n",
+		} {
+			conn := r.dial(r.main)
+			wantEqual(t, "close announced after "+request, exchange(t, conn, request).Close, true)
+			wantEOF(t, conn)
+		}
+
+		conn := r.dial(r.web)
+		for range 2 {
+			wantEqual(t, "close announced on the web port", exchange(t, conn, rawGet("/")).Close, false)
+		}
+	})
+}
+
+func TestRule2IdleHTTP2ConnectionTakesHTTP1(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		used := []func(*testkit.Peer){
+			func(*testkit.Peer) {},
+			func(peer *testkit.Peer) { wantEcho(t, peer) },
+			func(peer *testkit.Peer) { peer.Do(testkit.WebFields("GET", "/"), nil) },
+			func(peer *testkit.Peer) { wantStatus(t, peer.Do(testkit.CallFields(testkit.FailMethod), hello), "5") },
+		}
+		for _, use := range used {
+			peer := r.peer()
+			use(peer)
+			got := exchange(t, peer.Conn, "POST /crossed HTTP/1.1\r\nHost: app.test\r\nContent-Length: 4\r\n\r\nbody")
+			seen := decodeSeen(t, got.body)
+			wantEqual(t, "request", seen.Target+" "+seen.Body, "/crossed body")
+			wantEqual(t, "scheme is https", seen.Header.Get("X-Forwarded-Proto") == "https", top.clientTLS)
+			wantEqual(t, "close announced", got.Close, true)
+			wantEOF(t, peer.Conn)
+		}
+		r.waitMetric(len(used), "crossings_repaired_total")
+	})
+}
+
+func TestRule2IdleH2CConnectionTakesTLS(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	peer := r.peer()
+	wantEcho(t, peer)
+	conn := tls.Client(peer.Conn, &tls.Config{RootCAs: r.ca.Pool, ServerName: "localhost"})
+	seen := decodeSeen(t, exchange(t, conn, rawGet("/")).body)
+	wantEqual(t, "scheme", seen.Header.Get("X-Forwarded-Proto"), "https")
+	wantEOF(t, conn)
+	r.waitMetric(1, "crossings_repaired_total")
+}
+
+// Both requests are in one packet, so the HTTP/1 bytes are already in whatever
+// buffer the frames were read into.
+func TestRule2KeepsBytesReadWithTheLastFrame(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	peer := r.peer()
+	wantEcho(t, peer)
+	const windowUpdate = "\x00\x00\x04\x08\x00\x00\x00\x00\x00\x00\x00\x00\x01"
+	wantEqual(t, "target", decodeSeen(t, exchange(t, peer.Conn, windowUpdate+rawGet("/crossed")).body).Target, "/crossed")
+}
+
+func TestRule2HandoverIsOneWay(t *testing.T) {
+	t.Parallel()
+	peer := frameMode.start(t).peer()
+	wantEcho(t, peer)
+	write(t, peer.Conn, http2.ClientPreface)
+	// Whether the answer is an HTTP/1 error or a GOAWAY, the connection ends.
+	rest, _ := io.ReadAll(peer.Conn)
+	if len(rest) > 3 && rest[0] == 0 && http2.FrameType(rest[3]) == http2.FrameSettings {
+		t.Errorf("a second preface started HTTP/2 again: %q", rest)
+	}
+}
+
+func TestRule3NothingFollowsTheLastStream(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		peer := r.peer()
+		// A byte after a stream's end would be taken for the start of the next
+		// reply. A PING's ack shows the spot, since that is still answered.
+		wantSilenceSince := func(call *testkit.Stream) {
+			t.Helper()
+			call.Wait()
+			before := len(peer.Log)
+			peer.Sync()
+			wantEqual(t, "frames after the end of the last stream", len(peer.Log)-before, 1)
+		}
+		for size := 0; size < 600*kib; size += 40 * kib {
+			body := testkit.Message(noiseBytes(size))
+			wantSilenceSince(peer.Do(testkit.CallFields(testkit.EchoMethod), body))
+			wantSilenceSince(peer.Do(testkit.WebFields("POST", testkit.EchoPath), body))
+		}
+		peer.Quiet(moment)
+
+		before := len(peer.Log)
+		testkit.Check(t, peer.WriteSettings())
+		peer.Until("the ack of SETTINGS", func() bool { return len(peer.Log) > before })
+		wantEqual(t, "answer", peer.Log[before].Type, http2.FrameSettings)
+		testkit.Check(t, peer.WriteWindowUpdate(0, 0))
+		peer.Until("the answer to a protocol error", func() bool { return peer.GoAway != nil })
+	})
+}
+
+func TestRule4NoResetAfterAFinishedReply(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		r.backend.HandleWeb("/upload", refuseUpload)
+		peer := r.peer()
+		began := time.Now()
+		var polite, lingering []*testkit.Stream
+		for _, fields := range []testkit.Fields{testkit.CallFields(testkit.FailMethod), testkit.WebFields("POST", "/upload")} {
+			polite = append(polite, peer.Open(fields, false).Send(hello, false).Wait().Send(nil, true))
+			lingering = append(lingering, peer.Open(fields, false).Send(hello, false).Wait())
+		}
+		for _, stream := range lingering {
+			peer.Until("a reset", func() bool { return stream.Reset })
+			wantEqual(t, "reset code", stream.Code, http2.ErrCodeNo)
+			if waited := time.Since(began); waited < time.Second {
+				t.Errorf("reset after only %v", waited)
+			}
+		}
+		peer.Sync()
+		for _, stream := range polite {
+			wantEqual(t, "reset although the client ended its side", stream.Reset, false)
+		}
+	})
+}
+
+func TestRule5LateFramesAreDiscardedInSilence(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		peer := r.peer()
+		late := func() {
+			call := peer.Open(testkit.CallFields(testkit.FailMethod), false)
+			wantStatus(t, call, "5")
+			before := len(peer.Log)
+			testkit.Check(t, peer.WriteSettingsAck())
+			testkit.Check(t, peer.WritePing(true, [8]byte{}))
+			testkit.Check(t, peer.WriteWindowUpdate(call.ID, 1))
+			if call.Window() < 16*kib {
+				t.Fatalf("the window has shrunk to %d: discarded DATA earns no credit", call.Window())
+			}
+			call.Send(make([]byte, call.Window()), true)
+			peer.Sync()
+			wantEqual(t, "frames in answer, the PING's ack included", len(peer.Log)-before, 1)
+		}
+		late()
+		// Credit must come back, with a later stream, before the window runs out.
+		before, window := len(peer.Log), peer.ConnWindow()
+		for sent := 0; sent <= window; sent += 16 * kib {
+			if late(); slices.ContainsFunc(peer.Log[before:], func(frame http2.FrameHeader) bool {
+				return frame.Type == http2.FrameWindowUpdate && frame.StreamID == 0
+			}) {
+				return
+			}
+		}
+		t.Error("no credit came back")
+	})
+}
+
+func TestRule5DataAfterTheClientsOwnEndIsAnError(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	for _, method := range []string{testkit.WatchMethod, testkit.EchoMethod} {
+		peer := r.peer()
+		call := peer.Open(testkit.CallFields(method), true).WaitHeaders()
+		testkit.Check(t, peer.WriteData(call.ID, false, hello))
+		peer.Until("an error", func() bool { return call.Reset || peer.GoAway != nil })
+		if !call.Reset {
+			call.Code = peer.GoAway.Code
+		}
+		wantEqual(t, "error", call.Code, http2.ErrCodeStreamClosed)
+	}
+}
+
+// A socket closed with unread bytes sends a reset, which costs nginx the reply.
+func TestRule6HTTP1CloseReadsWhatTheClientStillSends(t *testing.T) {
+	over(t, []topology{frameMode, clientTLS}, func(t *testing.T, top topology) {
+		r := top.start(t)
+		r.backend.HandleWeb("/upload", refuseUpload)
+		conn := r.dial(r.main)
+		write(t, conn, "POST /upload HTTP/1.1\r\nHost: app.test\r\nContent-Length: 100000000\r\n\r\n"+padding(64*kib))
+		reader := bufio.NewReader(conn)
+		got, err := readAll(http.ReadResponse(reader, nil))
+		testkit.Check(t, err)
+		wantEqual(t, "status", got.StatusCode, http.StatusRequestEntityTooLarge)
+		wantEOF(t, reader)
+		// This is more than the kernel would buffer for a socket that nobody reads.
+		_, err = io.Copy(conn, noise(12*mib))
+		testkit.Check(t, err)
+		testkit.Check(t, conn.Close())
+		r.waitMetric(0, "open_connections")
+	})
+}
+
+func TestRule7GoAwayOnlyInsideAnOpenStream(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		idle, busy := r.peer(), r.peer()
+		wantEcho(t, idle)
+		call := busy.Open(testkit.CallFields(testkit.EchoMethod), false).Send(hello, false).WaitBody(len(hello))
+		stopped := r.shutdown(testkit.Context(t))
+
+		busy.Until("GOAWAY", func() bool { return busy.GoAway != nil })
+		wantEqual(t, "GOAWAY's code", busy.GoAway.Code, http2.ErrCodeNo)
+		wantEqual(t, "the call is covered", busy.GoAway.LastStream >= call.ID, true)
+		wantStatus(t, call.Send(hello, true), "0")
+		wantEOF(t, busy.Conn)
+		wantEOF(t, idle.Conn)
+		testkit.Check(t, errors.Join(busy.Conn.Close(), idle.Conn.Close()))
+		testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
+	})
+}
