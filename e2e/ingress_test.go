@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"text/template"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// ingress is a running proxy in front of the sidecar, and where clients reach it.
+type ingress struct {
+	*process
+	web, grpc string
+}
+
+// nginxConfig fills in testdata/nginx.conf.
+type nginxConfig struct {
+	Pods    []string // each has a pool; all traffic goes to the first, unless:
+	Split   bool     // web goes to the second
+	Rolling bool     // traffic goes to two of four, chosen by files in Dir
+	NoGRPC  bool     // gRPC goes to the pod as HTTP/1.1
+	Lua     bool     // balancer_by_lua picks the address
+	CAFile  string   // speak TLS to pods, and verify them
+
+	// startNginx sets the rest.
+	Dir, Web, GRPC string
+	Modules        []string
+}
+
+func startNginx(t *testing.T, config *nginxConfig) ingress {
+	t.Helper()
+	nginx := testkit.Program(t, "nginx", "nginx-light")
+	if config.Lua {
+		config.Modules = luaModules(t, nginx)
+	}
+	config.Dir, config.Web, config.GRPC = t.TempDir(), freeAddr(t), freeAddr(t)
+	p := start(t, exec.Command(nginx, "-e", "stderr", "-p", config.Dir, "-c", render(t, "nginx.conf", config)))
+	p.untilListening(config.Web)
+	p.untilListening(config.GRPC)
+	return ingress{p, config.Web, config.GRPC}
+}
+
+func luaModules(t *testing.T, nginx string) []string {
+	t.Helper()
+	build, err := exec.Command(nginx, "-V").CombinedOutput()
+	testkit.Check(t, err)
+	dir := strings.TrimPrefix(regexp.MustCompile(`--modules-path=\S+`).FindString(string(build)), "--modules-path=")
+	lua := filepath.Join(dir, "ngx_http_lua_module.so")
+	if _, err := os.Stat(lua); err != nil {
+		testkit.Missing(t, "nginx's Lua module", "libnginx-mod-http-lua")
+	}
+	return []string{filepath.Join(dir, "ndk_http_module.so"), lua}
+}
+
+// routes fills in the configuration of HAProxy and Traefik. Everything goes to
+// MainPort as h2c, but for web traffic if there is a WebPort.
+type routes struct{ Listen, MainPort, WebPort string }
+
+func startHAProxy(t *testing.T, config routes) ingress {
+	t.Helper()
+	p := start(t, exec.Command(testkit.Program(t, "haproxy", "haproxy"), "-db", "-f", render(t, "haproxy.cfg", config)))
+	p.untilListening(config.Listen)
+	return ingress{p, config.Listen, config.Listen}
+}
+
+func startTraefik(t *testing.T, config routes) ingress {
+	t.Helper()
+	p := start(t, exec.Command(testkit.Program(t, "traefik", "traefik 3"),
+		"--global.checkNewVersion=false", "--global.sendAnonymousUsage=false",
+		"--entryPoints.front.address="+config.Listen, "--providers.file.filename="+render(t, "traefik.yaml", config)))
+	p.untilListening(config.Listen)
+	p.until("its routes to load", func() bool {
+		status, _ := get(t, "http://"+config.Listen)
+		return status == http.StatusOK
+	})
+	return ingress{p, config.Listen, config.Listen}
+}
+
+// render fills in a template from testdata and returns the result's path.
+func render[Config *nginxConfig | routes](t *testing.T, name string, config Config) string {
+	t.Helper()
+	source, err := template.New(name).Funcs(template.FuncMap{"port": portOf}).ParseFiles(filepath.Join("testdata", name))
+	testkit.Check(t, err)
+	file, err := os.Create(filepath.Join(t.TempDir(), name))
+	testkit.Check(t, err)
+	testkit.Check(t, source.Execute(file, config))
+	testkit.Check(t, file.Close())
+	return file.Name()
+}

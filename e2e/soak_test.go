@@ -1,0 +1,126 @@
+package e2e
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+const (
+	outage = 500 * time.Millisecond
+	// recovery is the second that the proxy may take to find a backend again,
+	// and half as much for a busy machine.
+	recovery = 1500 * time.Millisecond
+)
+
+// leakSlack is how far above its starting level each metric may end, for what
+// starts on first use. One leak for each request or connection is far more.
+var leakSlack = map[string]int{
+	"go_goroutines":                10,
+	"process_open_fds":             2,
+	"go_memstats_heap_alloc_bytes": 2 << 20,
+	"splitproxy_open_connections":  0,
+	"splitproxy_buffered_bytes":    0,
+}
+
+// TestSoak sends the mixed load through nginx, over TLS, while things break.
+// The backend itself fails the test if it runs a request twice.
+func TestSoak(t *testing.T) {
+	needsProcFS(t)
+	duration, err := time.ParseDuration(cmp.Or(os.Getenv("SOAK_DURATION"), "15s"))
+	if err != nil {
+		t.Fatalf("SOAK_DURATION: %v", err)
+	}
+	inBothModes(t, func(t *testing.T, mode string) {
+		backend, secret := startBackend(t), mountSecret(t)
+		behind := startLink(t, backend.Addr)
+		proxy := startSidecar(t, behind.addr, append(secret.settings(), mode, "PPROF=true")...)
+		before := startLink(t, proxy.Main)
+		nginx := startNginx(t, &nginxConfig{Pods: []string{before.addr}, CAFile: secret.ca.File(t)})
+		atStart := levels(proxy)
+
+		faults := []struct {
+			breaksRequests bool
+			cause          func()
+		}{
+			{true, func() { behind.down(); backend.Kill(); time.Sleep(outage); backend.Restart(); behind.up() }},
+			{false, func() { behind.frozen.Lock(); time.Sleep(outage); behind.frozen.Unlock() }},
+			{true, behind.cut},
+			{false, func() {
+				secret.rotate()
+				proxy.until("the new certificate", func() bool { return secret.isServedAt(proxy.Main) })
+			}},
+			{true, before.cut},
+		}
+		// A request may fail only if it began before the latest fault was over.
+		var faultEnds atomic.Pointer[time.Time]
+		faultEnds.Store(&time.Time{})
+		l := &load{requests: endless, excused: func(began time.Time, err error) bool {
+			hung := time.Since(began) >= testkit.Patience
+			return began.Before(*faultEnds.Load()) && !hung && !errors.Is(err, errWrongReply)
+		}}
+		l.start(t, nginx)
+
+		caused := 0
+		for end := time.Now().Add(duration); !l.stopped.Load() && (caused < len(faults) || time.Now().Before(end)); caused++ {
+			l.advance(300)
+			fault := faults[caused%len(faults)]
+			if !fault.breaksRequests {
+				fault.cause()
+				continue
+			}
+			faultEnds.Store(new(time.Now().Add(time.Hour)))
+			fault.cause()
+			faultEnds.Store(new(time.Now().Add(recovery)))
+			time.Sleep(recovery)
+		}
+		l.advance(300)
+		l.stop().verify()
+		t.Logf("%d faults", caused)
+		if len(l.failed) == 0 {
+			t.Error("no fault touched a request")
+		}
+
+		untilNothingIsOpen(proxy, backend)
+		nginx.kill()
+		behind.cut() // empties the pools
+		verifyNoLeak(proxy, atStart)
+	})
+}
+
+func levels(proxy *sidecar) map[string]int {
+	for range 2 { // the second collection empties each sync.Pool
+		proxy.admin("/debug/pprof/heap?gc=1")
+	}
+	values := map[string]int{}
+	for name := range leakSlack {
+		values[name] = proxy.metric(name, "")
+	}
+	return values
+}
+
+func verifyNoLeak(proxy *sidecar, atStart map[string]int) {
+	var atEnd map[string]int
+	defer func() { proxy.t.Logf("at the start: %v\nat the end: %v", atStart, atEnd) }()
+	proxy.until("the proxy to return to its starting levels", func() bool {
+		atEnd = levels(proxy)
+		for name, slack := range leakSlack {
+			if atEnd[name] > atStart[name]+slack {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func needsProcFS(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs Linux's /proc")
+	}
+}
