@@ -1,0 +1,114 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"image/png"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/splitproxy/splitproxy/bench/internal/report"
+	"github.com/splitproxy/splitproxy/bench/internal/subject"
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+func TestMain(m *testing.M) {
+	serveIfChild()
+	m.Run()
+}
+
+func TestShortRunMeasuresEverySubject(t *testing.T) {
+	testkit.Program(t, "haproxy", "haproxy")
+	testkit.Program(t, "nginx", "nginx-light")
+	dir := t.TempDir()
+	splitproxy := filepath.Join(dir, "splitproxy")
+	if output, err := exec.Command("go", "build", "-C", "..", "-o", splitproxy, "./cmd/splitproxy").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	chosen := []string{"multiplexed", "beside-bulk", "large", "streaming", "web-http2", "chain-two-ports", "watches-1000"}
+	o, err := parseOptions([]string{
+		"-shapes", strings.Join(chosen, ","), "-subjects", "tcp-copy,splitproxy,haproxy:buffer=16384",
+		"-splitproxy", splitproxy, "-rounds=1", "-duration=50ms", "-pin=false", "-out", dir,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := run(t.Context(), o, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+
+	var results report.Report
+	if err := json.Unmarshal(read(t, dir, "results.json"), &results); err != nil {
+		t.Fatal(err)
+	}
+	if len(results.Shapes) != len(chosen) {
+		t.Errorf("got %d shapes, want %d", len(results.Shapes), len(chosen))
+	}
+	for _, s := range results.Shapes {
+		if len(s.Results) != len(o.subjects) {
+			t.Errorf("%s has %d subjects, want %d", s.Name, len(s.Results), len(o.subjects))
+		}
+		for _, result := range s.Results {
+			round := result.Rounds[0]
+			if result.Failures() > 0 || round.Calls == 0 || round.CPU <= 0 || round.P50 <= 0 || round.Peak < 1 {
+				t.Errorf("%s, %s: %+v, errors %v", s.Name, result.Subject, round, result.Errors)
+			}
+		}
+	}
+	if text := string(read(t, dir, "results.md")); !strings.Contains(text, "CPU ≤ 0.85×") {
+		t.Errorf("no target in\n%s", text)
+	}
+	if _, err := png.Decode(bytes.NewReader(read(t, dir, "latency.png"))); err != nil {
+		t.Error(err)
+	}
+}
+
+func read(t *testing.T, dir, name string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func TestBadFlagsAreNamed(t *testing.T) {
+	for args, want := range map[string]string{
+		"-subjects envoy":                   `unknown subject "envoy"`,
+		"-subjects haproxy:thread=2":        `unknown option "thread"`,
+		"-subjects haproxy:threads":         "not KEY=VALUE",
+		"-subjects direct,direct":           `two subjects are named "direct"`,
+		"-subjects splitproxy:bin=/nowhere": "/nowhere",
+		"-subjects direct -shapes fanin":    `unknown shape "fanin"`,
+		"-subjects direct -rounds 0":        "must be positive",
+		"-subjects direct -backend heavy":   `unknown backend "heavy"`,
+	} {
+		if _, err := parseOptions(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+}
+
+func TestMissingPeerIsNamed(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	o, err := parseOptions([]string{"-subjects", "direct,nghttpx", "-shapes", "serial"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(o.subjects) != 1 || o.subjects[0].Kind != subject.Direct || !strings.Contains(strings.Join(o.missing, ""), "nghttp2-proxy") {
+		t.Errorf("subjects %v, missing %q", o.subjects, o.missing)
+	}
+}
+
+func TestEverySubjectTakesEveryPlace(t *testing.T) {
+	for round, want := range [][]int{{1, 2, 3}, {2, 3, 1}, {3, 1, 2}, {1, 2, 3}} {
+		if got := rotated([]int{1, 2, 3}, round); !slices.Equal(got, want) {
+			t.Errorf("round %d: got %v, want %v", round, got, want)
+		}
+	}
+}

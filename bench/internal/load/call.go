@@ -1,0 +1,144 @@
+package load
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/splitproxy/splitproxy/bench/internal/wire"
+)
+
+// serialSize bytes at the end of each request number it, so that a reply to
+// another call is a wrong body.
+const serialSize = 8
+
+// call is one stream.
+type call struct {
+	stream  wire.Stream
+	client  *h2Client
+	kind    Kind
+	request []byte
+	want    []byte // the rest of the reply
+	due     time.Duration
+	awaited bool // counted in the generator's inFlight
+	wrong   bool
+
+	status, grpcStatus string
+}
+
+func (c *call) send(due time.Duration) {
+	g := c.client.generator
+	g.serial++
+	binary.BigEndian.PutUint64(c.request[len(c.request)-serialSize:], g.serial)
+	c.stream.Send(c.request, c.kind == Unary || c.kind == bulk)
+	if c.kind != bulk {
+		c.expect(c.request, due)
+	}
+}
+
+func (c *call) expect(reply []byte, due time.Duration) {
+	c.want, c.due, c.awaited = reply, due, true
+	c.client.generator.inFlight++
+}
+
+func (c *call) Field(name, value string) {
+	switch name {
+	case ":status":
+		c.status = value
+	case "grpc-status":
+		c.grpcStatus = value
+	}
+}
+
+func (c *call) Data(data []byte) {
+	if c.kind == bulk {
+		c.download(data)
+		return
+	}
+	var matches bool
+	c.want, matches = bytes.CutPrefix(c.want, data)
+	c.wrong = c.wrong || !matches
+	if (c.kind == Chat || c.kind == watch) && c.awaited && (c.wrong || len(c.want) == 0) {
+		c.echoed()
+	}
+}
+
+func (c *call) download(data []byte) {
+	tally := &c.client.generator.tally
+	tally.BulkBytes += len(data)
+	for len(data) > 0 && !c.wrong {
+		if len(c.want) == 0 {
+			c.want = chunkMessage
+		}
+		n := min(len(data), len(c.want))
+		if c.wrong = !bytes.Equal(data[:n], c.want[:n]); c.wrong {
+			tally.failed("gRPC: " + wrongBody)
+		}
+		data, c.want = data[n:], c.want[n:]
+	}
+}
+
+func (c *call) echoed() {
+	g := c.client.generator
+	now := c.settle(c.replyFault())
+	if c.kind == Chat && !c.wrong {
+		c.client.chats = append(c.client.chats, c)
+	}
+	if c.kind == Chat && now < g.deadline {
+		c.client.start(Chat, now)
+	}
+}
+
+func (c *call) Ended() {}
+
+func (c *call) Closed(err error) {
+	h, g := c.client, c.client.generator
+	fault := c.replyFault()
+	switch {
+	case err != nil:
+		fault = err.Error()
+	case c.status == "200" && c.kind != Page && c.grpcStatus != "0":
+		fault = "status " + strconv.Quote(c.grpcStatus)
+	case fault == "" && c.kind != Unary && c.kind != Page:
+		fault = "stream ended early"
+	}
+	awaited := c.awaited
+	now := c.settle(fault)
+	h.chats = slices.DeleteFunc(h.chats, func(other *call) bool { return other == c })
+	h.free = append(h.free, c)
+	// When the whole connection fails, fill replaces its calls.
+	if awaited && g.plan.InFlight > 0 && now < g.deadline && h.socket.usable() {
+		h.start(g.plan.Kind, now)
+	}
+}
+
+func (c *call) replyFault() string {
+	switch {
+	case c.status != "200":
+		return "HTTP " + c.status
+	case c.wrong || len(c.want) > 0:
+		return wrongBody
+	}
+	return ""
+}
+
+// settle records the outcome, and returns the time.
+func (c *call) settle(fault string) time.Duration {
+	g := c.client.generator
+	now := g.now()
+	if c.awaited {
+		c.awaited = false
+		g.inFlight--
+	}
+	switch {
+	case fault == "":
+		g.tally.succeeded(now - c.due)
+	case c.kind == Page:
+		g.tally.failed("web: " + fault)
+	default:
+		g.tally.failed("gRPC: " + fault)
+	}
+	return now
+}

@@ -1,0 +1,188 @@
+// Package load makes the traffic: with a light generator of its own, which
+// checks every byte of every reply, or with ghz.
+package load
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/splitproxy/splitproxy/bench/internal/loop"
+)
+
+const (
+	// patience is how long the last replies of a run may take.
+	patience = 5 * time.Second
+	// setupBatch bounds the calls in flight while a plan is set up, so that
+	// memory shows what is held open and not a stampede.
+	setupBatch = 50
+)
+
+var errNoReply = errors.New("no reply in " + patience.String())
+
+// Kind is what one HTTP/2 call is.
+type Kind int
+
+// The kinds of call.
+const (
+	Unary Kind = iota // a gRPC call
+	Chat              // a message and its echo, on a stream that stays open
+	Page              // a web request
+	watch             // as Chat, but only once
+	bulk              // an endless download
+)
+
+// Plan describes a load.
+type Plan struct {
+	Kind Kind
+	Size int // bytes of data in a message
+	// Each of Conns HTTP/2 connections keeps InFlight calls going.
+	Conns, InFlight int
+	// Rate starts this many calls a second on the first connection, however
+	// many are still in flight.
+	Rate int
+	// Bulk adds an endless download on the first connection.
+	Bulk bool
+	// WebConns HTTP/1.1 connections keep a request going each.
+	WebConns int
+	// IdleConns HTTP/2 connections make one call and then stay open.
+	IdleConns int
+	// Watches are streams that get one message and then stay open. They are
+	// spread over all HTTP/2 connections.
+	Watches int
+}
+
+// Target is where a load goes.
+type Target struct {
+	// Main takes HTTP/2, and Web takes HTTP/1.1. They may be the same.
+	Main, Web netip.AddrPort
+}
+
+// Generator holds the connections of a plan.
+type Generator struct {
+	plan     Plan
+	target   Target
+	loop     *loop.Loop
+	clients  []*h2Client
+	web      []*webClient
+	tally    Tally
+	epoch    time.Time
+	deadline time.Duration // no call starts after it
+	due      time.Duration // of the next paced call
+	inFlight int
+	serial   uint64
+}
+
+// Open connects to target and opens what the plan holds open.
+func Open(plan Plan, target Target) (*Generator, error) {
+	l, err := loop.New()
+	if err != nil {
+		return nil, err
+	}
+	g := &Generator{plan: plan, target: target, loop: l, tally: newTally(), epoch: time.Now()}
+	for range plan.WebConns {
+		g.web = append(g.web, &webClient{generator: g})
+	}
+	for i := range plan.Conns + plan.IdleConns {
+		g.clients = append(g.clients, &h2Client{generator: g, busy: i < plan.Conns})
+		if !g.clients[i].start(plan.Kind, g.now()) || !g.await(setupBatch) {
+			return g, nil
+		}
+	}
+	for i := range plan.Watches {
+		if !g.clients[i%len(g.clients)].start(watch, g.now()) || !g.await(setupBatch) {
+			return g, nil
+		}
+	}
+	if g.await(0) && plan.Bulk {
+		g.clients[0].start(bulk, g.now())
+	}
+	return g, nil
+}
+
+// Close drops the connections.
+func (g *Generator) Close() { g.loop.Close() }
+
+// Run applies the load for duration, and waits for the last reply. A second
+// Run makes the first a warm-up.
+func (g *Generator) Run(duration time.Duration) (Tally, error) {
+	g.tally.Calls, g.tally.BulkBytes = 0, 0
+	g.tally.Latency.Reset()
+	begin := g.now()
+	g.deadline = begin + duration
+	finished := func() bool { return !g.running() }
+	if g.plan.Rate > 0 {
+		g.due = begin + g.interval()
+		finished = func() bool { return g.due > g.deadline }
+		stop, err := g.loop.Every(g.epoch.Add(g.due), g.interval(), g.startDue)
+		if err != nil {
+			return Tally{}, err
+		}
+		defer stop()
+	}
+	for _, client := range g.clients {
+		client.fill()
+	}
+	for _, client := range g.web {
+		client.start()
+	}
+	for !finished() {
+		g.loop.Poll()
+	}
+	g.await(0)
+	g.tally.Elapsed = g.now() - begin
+	return g.tally, nil
+}
+
+// startDue is the open loop. A call's latency counts from when it was due, so
+// a stall is charged to every call that it delayed.
+func (g *Generator) startDue() {
+	for now := min(g.now(), g.deadline); g.due <= now; g.due += g.interval() {
+		g.clients[0].start(g.plan.Kind, g.due)
+	}
+}
+
+func (g *Generator) interval() time.Duration { return time.Second / time.Duration(g.plan.Rate) }
+
+// await polls until at most limit calls are in flight. If patience runs out
+// first, it fails them all and reports false.
+func (g *Generator) await(limit int) bool {
+	for giveUp := g.now() + patience; g.inFlight > limit; g.loop.Poll() {
+		if g.now() < giveUp {
+			continue
+		}
+		for _, client := range g.clients {
+			client.socket.close(errNoReply)
+		}
+		for _, client := range g.web {
+			client.socket.close(errNoReply)
+		}
+		return false
+	}
+	return true
+}
+
+func (g *Generator) now() time.Duration { return time.Since(g.epoch) }
+
+func (g *Generator) running() bool { return g.now() < g.deadline }
+
+// redialer is a client's socket, which is replaced when it has failed.
+type redialer struct{ *loop.Socket }
+
+func (r *redialer) usable() bool { return r.Socket != nil && !r.IsClosed() }
+
+func (r *redialer) dial(g *Generator, address netip.AddrPort) bool {
+	socket, err := g.loop.Dial(address)
+	if err != nil {
+		g.tally.failed(err.Error())
+		return false
+	}
+	r.Socket = socket
+	return true
+}
+
+func (r *redialer) close(err error) {
+	if r.usable() {
+		r.Close(err)
+	}
+}

@@ -1,0 +1,170 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/splitproxy/splitproxy/bench/internal/subject"
+)
+
+const none = "–"
+
+// proxies are the kinds that compete: all but no proxy and the TCP copy.
+var proxies = slices.DeleteFunc(slices.Clone(subject.All), func(kind subject.Kind) bool {
+	return kind == subject.Direct || kind == subject.TCPCopy
+})
+
+// markdown has third-level headings, to stand under a heading of the manual.
+func (r *Report) markdown() string {
+	text := r.Preamble() + r.Targets() + "![Latency by percentile, for each shape](" + plotFile + ")\n\n"
+	for _, shape := range r.Shapes {
+		text += shape.Markdown()
+	}
+	return strings.TrimSuffix(text, "\n")
+}
+
+// Preamble says what ran where, and what could not.
+func (r *Report) Preamble() string {
+	text := r.Setting + "\n\n"
+	if len(r.Missing) > 0 {
+		text += "Missing: " + plain(strings.Join(r.Missing, "; ")) + ".\n\n"
+	}
+	return text
+}
+
+type column struct {
+	title string
+	cell  func(*Result) string
+}
+
+// Markdown returns the shape's table, and the causes of any errors.
+func (s *Shape) Markdown() string {
+	columns := s.columns()
+	rows := make([][]string, 1+len(s.Results))
+	for _, c := range columns {
+		rows[0] = append(rows[0], c.title)
+		for i, result := range s.Results {
+			rows[1+i] = append(rows[1+i], c.cell(result))
+		}
+	}
+	var causes string
+	for _, result := range s.Results {
+		if len(result.Errors) > 0 {
+			causes += fmt.Sprintf("- %s: %s\n", plain(result.Subject), plain(result.causes()))
+		}
+	}
+	if causes != "" {
+		causes = "Commonest errors:\n\n" + causes + "\n"
+	}
+	return fmt.Sprintf("### %s\n\n%s\n\n%s\n%s", s.Name, s.Description, table(rows), causes)
+}
+
+func (s *Shape) columns() []column {
+	name := column{"Subject", func(r *Result) string { return plain(r.Subject) }}
+	failures := column{"Errors", func(r *Result) string {
+		return humanize.Comma(int64(r.Failures())) + " in " + humanize.Comma(int64(r.Attempts))
+	}}
+	if s.Holds {
+		return []column{name, s.column("Idle MiB", idle), s.column("Held MiB", held), s.column("Peak MiB", peak), s.column("CPU µs/call", cpu), failures}
+	}
+	columns := []column{
+		name, s.column("p50 µs", p50), s.column("p99 µs", p99),
+		{"p99.9 µs", func(r *Result) string { return number(r.P999) }}, s.column("Calls/s", rate),
+	}
+	if s.Name == BesideBulk {
+		// Nearly all the CPU goes to the download, so none is charged to a call.
+		columns = append(columns, s.column("Bulk MiB/s", bulkRate))
+	} else {
+		columns = append(columns, s.column("CPU µs/call", cpu))
+	}
+	return append(columns, column{"Peak MiB", func(r *Result) string {
+		return number(slices.Max(append(slices.DeleteFunc(peak.values(r), math.IsNaN), 0)))
+	}}, failures)
+}
+
+// column shows the median and half the distance between the quartiles. The
+// best proxy is bold, and so is each that ties with it.
+func (s *Shape) column(title string, m metric) column {
+	best := s.best(m, proxies...)
+	return column{title, func(r *Result) string {
+		figure := m.spread(r)
+		text := number(figure.median)
+		if text == none {
+			return none
+		}
+		if slices.Contains(proxies, r.Kind) && figure.overlaps(m.spread(best)) {
+			text = "**" + text + "**"
+		}
+		return fmt.Sprintf("%s ±%.0f%%", text, 50*(figure.high-figure.low)/figure.median)
+	}}
+}
+
+func (r *Result) causes() string {
+	causes := slices.Sorted(maps.Keys(r.Errors))
+	slices.SortStableFunc(causes, func(a, b string) int { return cmp.Compare(r.Errors[b], r.Errors[a]) })
+	causes = causes[:min(len(causes), 3)]
+	for i, cause := range causes {
+		causes[i] = fmt.Sprintf("%s (%s)", cause, humanize.Comma(int64(r.Errors[cause])))
+	}
+	return strings.Join(causes, "; ")
+}
+
+// number gives three significant figures, or none for what was not measured.
+func number(value float64) string {
+	switch {
+	case value == 0 || math.IsNaN(value):
+		return none
+	case value < 9.995:
+		return fmt.Sprintf("%.2f", value)
+	case value < 99.95:
+		return fmt.Sprintf("%.1f", value)
+	}
+	unit := math.Pow(10, max(0, math.Floor(math.Log10(value))-2))
+	return humanize.Comma(int64(math.Round(value/unit) * unit))
+}
+
+func (s spread) times() string {
+	if !s.known() {
+		return none
+	}
+	return number(s.median) + "×"
+}
+
+func (s spread) withQuartiles(unit string) string {
+	if !s.known() {
+		return none
+	}
+	return fmt.Sprintf("%s%s (%s to %s)", number(s.median), unit, number(s.low), number(s.high))
+}
+
+// plain keeps a name or a peer's words from being read as markup.
+var plain = strings.NewReplacer(`\`, `\\`, "|", `\|`, "*", `\*`, "<", `\<`, "[", `\[`, "`", "\\`", "\n", " ").Replace
+
+// table pads its cells, so that it also reads well in a terminal.
+func table(rows [][]string) string {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	var rule []string
+	for _, width := range widths {
+		rule = append(rule, strings.Repeat("-", width))
+	}
+	var text strings.Builder
+	for _, row := range slices.Insert(rows, 1, rule) {
+		for i, cell := range row {
+			fmt.Fprintf(&text, "| %-*s ", widths[i], cell)
+		}
+		text.WriteString("|\n")
+	}
+	return text.String()
+}

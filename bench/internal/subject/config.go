@@ -1,0 +1,71 @@
+package subject
+
+import (
+	"bytes"
+	"cmp"
+	"embed"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"text/template"
+)
+
+// Traffic tells a peer's configuration what to be best at.
+type Traffic string
+
+// The kinds of traffic. The templates use their values.
+const (
+	Small      Traffic = "small"       // small gRPC messages
+	BesideBulk Traffic = "beside-bulk" // the same, with a download
+	Large      Traffic = "large"       // large gRPC messages
+	Web        Traffic = "web"
+	Mixed      Traffic = "mixed" // gRPC and web
+)
+
+//go:embed config
+var configs embed.FS
+
+// site is what a template may use.
+type site struct {
+	// Main and Web are where to listen. Only nginx and splitproxy use Web.
+	Main, Web netip.AddrPort
+	// Backend is where to forward. Only the ingress uses WebBackend.
+	Backend, WebBackend netip.AddrPort
+	Traffic             Traffic
+	Files               int // the limit on open files
+	options             map[string]string
+}
+
+// Option returns the value that the subject's description gave, or else fallback.
+func (s site) Option(name, fallback string) string { return cmp.Or(s.options[name], fallback) }
+
+// IsRoot reports whether the benchmark runs as root.
+func (site) IsRoot() bool { return os.Geteuid() == 0 }
+
+func (s site) write(dir, name string) error {
+	var text bytes.Buffer
+	parsed, err := template.ParseFS(configs, "config/"+name)
+	if err != nil {
+		return err
+	}
+	if err := parsed.Execute(&text, s); err != nil {
+		return fmt.Errorf("configuration %s: %w", name, err)
+	}
+	return os.WriteFile(filepath.Join(dir, name), text.Bytes(), 0o600)
+}
+
+var optionPattern = regexp.MustCompile(`\.Option "([a-z-]+)"`)
+
+// optionsOf lists the options that a kind's template reads.
+func optionsOf(kind Kind) []string {
+	text, _ := configs.ReadFile("config/" + peers[kind].config) // only a peer has one
+	var names []string
+	for _, match := range optionPattern.FindAllSubmatch(text, -1) {
+		names = append(names, string(match[1]))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

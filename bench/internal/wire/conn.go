@@ -1,0 +1,217 @@
+// Package wire is as much HTTP/2 as the generator and the light backend need,
+// with real flow control and no allocation for a frame. It shares no code with
+// the proxy, so that a fault in one does not hide in the other. It trusts its
+// peer, and is not for use outside the benchmark.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/splitproxy/splitproxy/bench/internal/loop"
+)
+
+const (
+	frameHeaderSize = 9
+	maxFrameSize    = 16 << 10
+	defaultWindow   = 65535
+	// streamWindow fills a loopback connection, and holds a whole large message.
+	streamWindow = 1<<20 + maxFrameSize
+	connWindow   = 1 << 30
+)
+
+// Conn is either end of an HTTP/2 connection.
+type Conn struct {
+	socket  *loop.Socket
+	accept  func() (*Stream, Handler) // nil on a client
+	closed  func()                    // nil on a server
+	streams map[uint32]*Stream
+	lastID  uint32
+
+	decoder   *hpack.Decoder
+	decoding  *Stream // nil if the block is for a stream that has closed
+	blockEnds bool    // the block ends its stream
+	received  int     // bytes for which the peer has no new credit yet
+
+	encoder       encoder
+	window        int
+	initialWindow int
+	waiting       []*Stream // have more to send
+}
+
+// Client speaks as a client on socket, and calls closed when it has ended.
+func Client(socket *loop.Socket, closed func()) *Conn {
+	socket.Send([]byte(http2.ClientPreface))
+	c := newConn(socket)
+	c.closed = closed
+	return c
+}
+
+// Server speaks as a server on socket, whose preface has been read. accept
+// supplies the storage and the handler for each stream.
+func Server(socket *loop.Socket, accept func() (*Stream, Handler)) *Conn {
+	c := newConn(socket)
+	c.accept = accept
+	return c
+}
+
+func newConn(socket *loop.Socket) *Conn {
+	c := &Conn{socket: socket, streams: map[uint32]*Stream{}, window: defaultWindow, initialWindow: defaultWindow}
+	c.encoder.limit = defaultSize
+	c.decoder = hpack.NewDecoder(defaultSize, func(field hpack.HeaderField) {
+		if c.decoding != nil {
+			c.decoding.handler.Field(field.Name, field.Value)
+		}
+	})
+	socket.Handler = c
+	setting := []byte{0, byte(http2.SettingInitialWindowSize)}
+	c.frame(http2.FrameSettings, 0, 0, binary.BigEndian.AppendUint32(setting, streamWindow))
+	c.numberFrame(http2.FrameWindowUpdate, 0, connWindow-defaultWindow)
+	return c
+}
+
+// Received handles each whole frame in data.
+func (c *Conn) Received(data []byte) int {
+	rest := data
+	for len(rest) >= frameHeaderSize && !c.socket.IsClosed() {
+		end := frameHeaderSize + int(binary.BigEndian.Uint32(rest)>>8)
+		if end > len(rest) {
+			break
+		}
+		id := binary.BigEndian.Uint32(rest[5:])
+		if err := c.handle(http2.FrameType(rest[3]), http2.Flags(rest[4]), id, rest[frameHeaderSize:end]); err != nil {
+			c.socket.Close(err)
+		}
+		rest = rest[end:]
+	}
+	c.Drained()
+	return len(data) - len(rest)
+}
+
+// Closed fails every open stream.
+func (c *Conn) Closed(err error) {
+	for _, s := range c.streams {
+		s.close(err)
+	}
+	if c.closed != nil {
+		c.closed()
+	}
+}
+
+func (c *Conn) handle(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) error {
+	s := c.streams[id]
+	switch kind {
+	case http2.FrameData:
+		c.handleData(s, flags, payload)
+	case http2.FrameHeaders:
+		if c.accept != nil && id > c.lastID {
+			c.lastID = id
+			var handler Handler
+			s, handler = c.accept()
+			c.open(s, handler)
+		}
+		payload = unpadded(flags, payload)
+		if flags.Has(http2.FlagHeadersPriority) {
+			payload = payload[5:]
+		}
+		c.decoding, c.blockEnds = s, flags.Has(http2.FlagHeadersEndStream)
+		return c.handleBlock(flags, payload)
+	case http2.FrameContinuation:
+		return c.handleBlock(flags, payload)
+	case http2.FrameRSTStream:
+		if s != nil {
+			s.close(fmt.Errorf("RST_STREAM %v", http2.ErrCode(binary.BigEndian.Uint32(payload))))
+		}
+	case http2.FrameWindowUpdate:
+		if credit := int(binary.BigEndian.Uint32(payload)); id == 0 {
+			c.window += credit
+		} else if s != nil {
+			s.window += credit
+		}
+	case http2.FrameSettings:
+		if !flags.Has(http2.FlagSettingsAck) {
+			c.handleSettings(payload)
+		}
+	case http2.FramePing:
+		if !flags.Has(http2.FlagPingAck) {
+			c.frame(http2.FramePing, http2.FlagPingAck, 0, payload)
+		}
+	case http2.FrameGoAway:
+		if c.accept == nil {
+			return fmt.Errorf("GOAWAY %v", http2.ErrCode(binary.BigEndian.Uint32(payload[4:])))
+		}
+	}
+	return nil
+}
+
+// handleData returns credit a quarter of a window at a time, as grpc-go does.
+func (c *Conn) handleData(s *Stream, flags http2.Flags, payload []byte) {
+	if c.received += len(payload); c.received >= connWindow/4 {
+		c.numberFrame(http2.FrameWindowUpdate, 0, c.received)
+		c.received = 0
+	}
+	if s == nil {
+		return
+	}
+	if s.received += len(payload); s.received >= streamWindow/4 {
+		c.numberFrame(http2.FrameWindowUpdate, s.id, s.received)
+		s.received = 0
+	}
+	if data := unpadded(flags, payload); len(data) > 0 {
+		s.handler.Data(data)
+	}
+	if flags.Has(http2.FlagDataEndStream) {
+		s.peerEnded()
+	}
+}
+
+func (c *Conn) handleBlock(flags http2.Flags, fragment []byte) error {
+	if _, err := c.decoder.Write(fragment); err != nil || !flags.Has(http2.FlagHeadersEndHeaders) {
+		return err
+	}
+	if c.decoding != nil && c.blockEnds {
+		c.decoding.peerEnded()
+	}
+	return c.decoder.Close()
+}
+
+func (c *Conn) handleSettings(payload []byte) {
+	for ; len(payload) >= 6; payload = payload[6:] {
+		value := binary.BigEndian.Uint32(payload[2:])
+		switch http2.SettingID(binary.BigEndian.Uint16(payload)) {
+		case http2.SettingHeaderTableSize:
+			c.encoder.shrink(int(value))
+		case http2.SettingInitialWindowSize:
+			for _, s := range c.streams {
+				s.window += int(value) - c.initialWindow
+			}
+			c.initialWindow = int(value)
+		}
+	}
+	c.frame(http2.FrameSettings, http2.FlagSettingsAck, 0, nil)
+}
+
+func unpadded(flags http2.Flags, payload []byte) []byte {
+	if flags.Has(http2.FlagDataPadded) {
+		return payload[1 : len(payload)-int(payload[0])]
+	}
+	return payload
+}
+
+func (c *Conn) frame(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
+	var header [frameHeaderSize]byte
+	binary.BigEndian.PutUint32(header[:], uint32(len(payload))<<8|uint32(kind))
+	header[4] = byte(flags)
+	binary.BigEndian.PutUint32(header[5:], id)
+	c.socket.Send(header[:])
+	c.socket.Send(payload)
+}
+
+func (c *Conn) numberFrame(kind http2.FrameType, id uint32, number int) {
+	var payload [4]byte
+	binary.BigEndian.PutUint32(payload[:], uint32(number))
+	c.frame(kind, 0, id, payload[:])
+}

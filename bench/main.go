@@ -1,0 +1,58 @@
+// Command bench measures splitproxy beside other proxies, on Linux.
+// docs/performance.md gives the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/splitproxy/splitproxy/bench/internal/backend"
+	"github.com/splitproxy/splitproxy/bench/internal/loop"
+	"github.com/splitproxy/splitproxy/bench/internal/subject"
+)
+
+const (
+	lightBackend  = "light"
+	grpcGoBackend = "grpc-go"
+)
+
+func main() {
+	// The instruments keep small heaps, so this makes their collections rare and short.
+	debug.SetGCPercent(800)
+	serveIfChild()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	o, err := parseOptions(os.Args[1:])
+	if err == nil {
+		err = run(ctx, o, os.Stdout)
+	}
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fail(err)
+	}
+}
+
+// serveIfChild does not return if the benchmark started this process as a
+// backend or as the TCP copy.
+func serveIfChild() {
+	address := func(i int) netip.AddrPort { return netip.MustParseAddrPort(os.Args[i]) }
+	switch {
+	case len(os.Args) == 3 && os.Args[1] == lightBackend:
+		fail(backend.Light(address(2)))
+	case len(os.Args) == 3 && os.Args[1] == grpcGoBackend:
+		fail(backend.GRPCGo(address(2)))
+	case len(os.Args) == 4 && os.Args[1] == string(subject.TCPCopy):
+		fail(loop.Copy(address(2), address(3)))
+	}
+}
+
+func fail(err error) {
+	fmt.Fprintln(os.Stderr, "bench:", err)
+	os.Exit(1)
+}
