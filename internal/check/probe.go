@@ -46,24 +46,15 @@ type outcome struct {
 // ingress's HTTP errors into statuses that look like the server's own.
 type prober struct {
 	options
-	http1, http2 *http.Transport
+	http1, http2 http.Protocols
 }
 
 func newProber(opts options) prober {
-	var http1, http2 http.Protocols
-	http1.SetHTTP1(true)
-	http2.SetHTTP2(true)
-	http2.SetUnencryptedHTTP2(true)
-	// net/http retries only on a reused connection. New connections also reach
-	// more of the ingress's workers, each of which has a pool of its own.
-	transport := func(protocols *http.Protocols) *http.Transport {
-		return &http.Transport{
-			Protocols:         protocols,
-			DisableKeepAlives: true,
-			TLSClientConfig:   &tls.Config{InsecureSkipVerify: opts.insecure},
-		}
-	}
-	return prober{options: opts, http1: transport(&http1), http2: transport(&http2)}
+	p := prober{options: opts}
+	p.http1.SetHTTP1(true)
+	p.http2.SetHTTP2(true)
+	p.http2.SetUnencryptedHTTP2(true)
+	return p
 }
 
 func (p prober) web(ctx context.Context) outcome {
@@ -112,10 +103,18 @@ func (p prober) grpc(ctx context.Context) outcome {
 }
 
 // exchange reads the body too: nginx pools a connection only after a whole reply.
-func (p prober) exchange(ctx context.Context, transport *http.Transport, request *http.Request) (*http.Response, error) {
+func (p prober) exchange(ctx context.Context, protocols http.Protocols, request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	request.Header.Set("User-Agent", userAgent)
+	// A transport for each request: net/http retries only on a reused connection,
+	// and requests that shared one would race for each other's. New connections
+	// also reach more of the ingress's workers, each of which has its own pool.
+	transport := &http.Transport{
+		Protocols:         &protocols,
+		DisableKeepAlives: true,
+		TLSClientConfig:   &tls.Config{InsecureSkipVerify: p.insecure},
+	}
 	response, err := transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
 		return nil, err
