@@ -125,7 +125,7 @@ func TestRollingUpdateFailsNoRequest(t *testing.T) {
 
 			for old := range 2 {
 				server, proxy := servers[old], proxies[old]
-				l.advance(300)
+				l.advance()
 				// This call outlasts the pod's delay; an id's last digit picks its pod.
 				call, err := newClient(t, nginx.web, nginx.grpc).openCall(testkit.Context(t), -10-old, testkit.EchoMethod)
 				testkit.Check(t, err)
@@ -149,7 +149,7 @@ func TestRollingUpdateFailsNoRequest(t *testing.T) {
 				}
 				proxy.expect(0)
 			}
-			l.advance(300)
+			l.advance()
 			l.stop().verify()
 			for i, server := range servers {
 				if counts := server.Counts(); counts.Calls == 0 || counts.Requests == 0 {

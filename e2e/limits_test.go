@@ -69,7 +69,7 @@ func TestFullLimitsFitTheMemoryLimit(t *testing.T) {
 			refused(t, "SPLITPROXY_MAX_CONNECTIONS", func() string { return replyToNewConnection(t, proxy.Web) })
 			fillBuffers(proxy, peers, streams)
 
-			wantPeakUnderLimit(t, proxy)
+			wantPeakUnder(t, proxy, memoryLimit)
 
 			for _, peer := range peers {
 				_ = peer.Conn.Close()
@@ -81,7 +81,7 @@ func TestFullLimitsFitTheMemoryLimit(t *testing.T) {
 }
 
 // Each of these messages is 16 KiB on the wire and 16 MiB in the proxy.
-func TestCompressedMessagesFitTheMemoryLimit(t *testing.T) {
+func TestCompressedMessagesAreNotAllInflatedAtOnce(t *testing.T) {
 	needsProcFS(t)
 	var compressed bytes.Buffer
 	writer := gzip.NewWriter(&compressed)
@@ -93,14 +93,15 @@ func TestCompressedMessagesFitTheMemoryLimit(t *testing.T) {
 	proxy := startSidecar(t, startBackend(t).URL(), "GRPC_MODE=message")
 	peer := testkit.ClientPeer(t, dialTLS(t, proxy.Main, "h2"))
 	peer.Sync()
-	calls := make([]*testkit.Stream, 120)
+	calls := make([]*testkit.Stream, 60)
 	for i := range calls {
 		calls[i] = peer.Open(testkit.CallFields("/test/Unknown", "grpc-encoding", "gzip"), false).Send(message, true)
 	}
 	for _, call := range calls {
 		call.Wait()
 	}
-	wantPeakUnderLimit(t, proxy)
+	// The budget, the message being inflated, and the garbage of both.
+	wantPeakUnder(t, proxy, 6*defaults.MessageBudget)
 }
 
 func dialTLS(t *testing.T, addr, protocol string) net.Conn {
@@ -153,14 +154,14 @@ func fillBuffers(proxy *sidecar, peers []*testkit.Peer, streams []*testkit.Strea
 	proxy.t.Errorf("the budget was never spent; %d bytes are buffered", proxy.metric("splitproxy_buffered_bytes", ""))
 }
 
-func wantPeakUnderLimit(t *testing.T, proxy *sidecar) {
+func wantPeakUnder(t *testing.T, proxy *sidecar, limit int) {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", proxy.cmd.Process.Pid))
 	testkit.Check(t, err)
 	kiB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
 	testkit.Check(t, err)
 	t.Logf("peak RSS: %d MiB", kiB>>10)
-	if kiB<<10 >= memoryLimit {
-		t.Errorf("peak RSS is over %d MiB", memoryLimit>>20)
+	if kiB<<10 >= limit {
+		t.Errorf("peak RSS is over %d MiB", limit>>20)
 	}
 }

@@ -90,10 +90,10 @@ func (l *load) stop() *load {
 	return l
 }
 
-// advance waits until n more requests have begun, or the load has given up.
-func (l *load) advance(n int64) {
+// advance waits until a few hundred more requests have begun, or the load has given up.
+func (l *load) advance() {
 	l.t.Helper()
-	goal := l.next.Load() + n
+	goal := l.next.Load() + 300
 	testkit.Eventually(l.t, "the load to advance", func() bool { return l.next.Load() >= goal || l.stopped.Load() })
 }
 

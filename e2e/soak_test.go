@@ -69,7 +69,7 @@ func TestSoak(t *testing.T) {
 
 		caused := 0
 		for end := time.Now().Add(duration); !l.stopped.Load() && (caused < len(faults) || time.Now().Before(end)); caused++ {
-			l.advance(300)
+			l.advance()
 			fault := faults[caused%len(faults)]
 			if !fault.breaksRequests {
 				fault.cause()
@@ -80,7 +80,7 @@ func TestSoak(t *testing.T) {
 			faultEnds.Store(new(time.Now().Add(recovery)))
 			time.Sleep(recovery)
 		}
-		l.advance(300)
+		l.advance()
 		l.stop().verify()
 		t.Logf("%d faults", caused)
 		if len(l.failed) == 0 {

@@ -1,19 +1,17 @@
 http:
   routers:
-    h2c:
-      service: h2c
 {{- if .WebPort}}
-      rule: HeaderRegexp(`Content-Type`, `^application/grpc($|[+;])`)
-    web:
-      service: web
+    h2c: {service: h2c, rule: "HeaderRegexp(`Content-Type`, `^application/grpc($|[+;])`)"}
+    http1: {service: http1, rule: "PathPrefix(`/`)"}
+{{- else}}
+    h2c: {service: h2c, rule: "PathPrefix(`/`)"}
+    # Traefik itself fails a WebSocket for an h2c service, before it connects.
+    http1: {service: http1, rule: "HeaderRegexp(`Upgrade`, `(?i)websocket`)"}
 {{- end}}
-      rule: PathPrefix(`/`)
   services:
     h2c:
       loadBalancer:
         servers: [{url: "h2c://{{.MainPort}}"}]
-{{- if .WebPort}}
-    web:
+    http1:
       loadBalancer:
-        servers: [{url: "http://{{.WebPort}}"}]
-{{- end}}
+        servers: [{url: "http://{{or .WebPort .MainPort}}"}]
