@@ -61,7 +61,7 @@ func (b *Batch) Flush() {
 
 // recycle empties a scratch slice, and drops it if a burst has made it too
 // large for every idle connection to keep.
-func recycle[T event | *Conn | Field](s []T) []T {
+func recycle[T event | *Conn | Field | knownField](s []T) []T {
 	if cap(s) > 128 {
 		return nil
 	}

@@ -32,7 +32,7 @@ type Conn struct {
 
 	mu         sync.Mutex
 	framer     *http2.Framer // its read half belongs to the reader
-	encoder    *hpack.Encoder
+	encoder    encoder
 	out        output
 	dirty      bool // some Batch will flush out
 	outputHeld budget.Account
@@ -45,6 +45,7 @@ type Conn struct {
 	ready      []*Stream
 	sendWindow int64
 	recvWindow recvWindow
+	path       path
 	peer       peerSettings
 	flood      flood
 
@@ -73,7 +74,7 @@ func newConn(sock *socket.Conn, b *budget.Budget, server *Server) *Conn {
 		peer:       peerSettings{initialWindow: initialWindow, maxStreams: maxWindow, maxHeaderBytes: maxWindow},
 	}
 	c.framer = http2.NewFramer(&c.out, &c.frame)
-	c.encoder = hpack.NewEncoder(&c.out)
+	c.encoder = newEncoder(&c.out)
 	c.decoder = hpack.NewDecoder(headerTableSize, c.block.add)
 
 	var owner budget.Owner

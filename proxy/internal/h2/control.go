@@ -103,7 +103,7 @@ func (c *Conn) onSettings(f *http2.SettingsFrame) error {
 		}
 		switch value := int64(setting.Val); setting.ID {
 		case http2.SettingHeaderTableSize:
-			c.encoder.SetMaxDynamicTableSize(setting.Val)
+			c.encoder.setTableSize(setting.Val)
 		case http2.SettingInitialWindowSize:
 			window = value
 		case http2.SettingMaxConcurrentStreams:

@@ -48,19 +48,6 @@ func putFrameHeader(dst []byte, kind http2.FrameType, flags http2.Flags, id uint
 	binary.BigEndian.PutUint32(dst[5:], id)
 }
 
-// literal encodes a field that is not indexed, as RFC 7541 section 6.2.3 has it.
-func (o *output) literal(f Field) {
-	const neverIndexed, longLength = 0x10, 0x7f
-	o.bytes = append(o.bytes, neverIndexed)
-	for _, s := range [...]string{f.Name, f.Value} {
-		o.bytes = append(o.bytes, byte(min(len(s), longLength)))
-		if len(s) >= longLength {
-			o.bytes = binary.AppendUvarint(o.bytes, uint64(len(s)-longLength))
-		}
-		o.bytes = append(o.bytes, s...)
-	}
-}
-
 func (o *output) reset() {
 	if o.array != nil {
 		outputArrays.Put(o.array)

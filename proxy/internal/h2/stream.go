@@ -105,11 +105,18 @@ func (s *Stream) release(b *Batch, n int) {
 	if s.done || s.gotEnd {
 		return
 	}
-	s.recvWindow.release(n)
-	if s.recvWindow.due() {
-		s.recvWindow.grow(s.conn.budget.Growth, time.Since(epoch))
-		_ = s.conn.framer.WriteWindowUpdate(s.id, s.recvWindow.settle())
-		s.conn.wrote(b)
+	if s.recvWindow.release(n); !s.recvWindow.due() {
+		return
+	}
+	c := s.conn
+	if !c.path.measured {
+		c.path.roundTrip, c.path.measured = c.sock.RoundTrip(), true
+	}
+	now := time.Since(epoch)
+	s.recvWindow.resize(c.budget.Growth, c.path.windowLimit(now), now)
+	if increment := s.recvWindow.settle(); increment > 0 {
+		_ = c.framer.WriteWindowUpdate(s.id, increment)
+		c.wrote(b)
 	}
 }
 
@@ -197,6 +204,10 @@ func (s *Stream) finish(b *Batch, err error) {
 	s.queue.Clear()
 	s.trailers = nil
 	s.recvWindow.close(c.budget.Growth)
+	// Only a connection that has carried bulk need read the clock.
+	if c.path.measured && s.recvWindow.settled == 0 {
+		c.path.carriedSmall(time.Since(epoch))
+	}
 	if s.scheduled {
 		s.scheduled = false
 		c.ready = slices.DeleteFunc(c.ready, func(other *Stream) bool { return other == s })

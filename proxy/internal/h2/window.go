@@ -10,6 +10,8 @@ const (
 	maxWindow = 1<<31 - 1
 	// initialWindow is the protocol's default, and where our stream windows start.
 	initialWindow = 1<<16 - 1
+	// loneStreamWindow lets a sender next door write while we read.
+	loneStreamWindow = 128 << 10
 	// maxStreamWindow carries 1 GB/s over a round trip of 1 ms.
 	maxStreamWindow = 1 << 20
 	// connWindow only has to stay out of the way: stream windows bound memory.
@@ -64,22 +66,47 @@ func newStreamWindow() streamWindow {
 	return streamWindow{recvWindow: recvWindow{size: initialWindow, available: initialWindow}}
 }
 
-// grow widens the window, before it is settled, if its bytes leave as fast as
-// they come. The first update has nothing to be timed against, and qualifies.
-func (w *streamWindow) grow(growth *budget.Slots, now time.Duration) {
+// resize moves the window towards limit, before it is settled. It shrinks by
+// keeping back what is owed, and grows if its bytes leave as fast as they come.
+// The first update has nothing to be timed against, and qualifies.
+func (w *streamWindow) resize(growth *budget.Slots, limit int32, now time.Duration) {
 	fast := w.settled == 0 || now-w.settled < growthPeriod
 	w.settled = now
 	keepingUp := w.size-w.available-w.owed <= w.size/4
-	extra := min(w.size*growthFactor, maxStreamWindow) - w.size
-	if fast && keepingUp && extra > 0 && growth.Take(int(extra)) {
-		w.size += extra
-		w.owed += extra
+	change := max(min(w.size*growthFactor, limit)-w.size, -w.owed)
+	if change < 0 {
+		growth.Free(int(-change))
+	} else if change == 0 || !fast || !keepingUp || !growth.Take(int(change)) {
+		return
 	}
+	w.size += change
+	w.owed += change
 }
 
-// close returns what grow took.
+// close returns what resize took.
 func (w *streamWindow) close(growth *budget.Slots) {
 	if w.size > initialWindow {
 		growth.Free(int(w.size - initialWindow))
 	}
+}
+
+// path decides how wide a connection's stream windows may be. What a window
+// admits beyond the need of the round trip only waits in the socket, in front of
+// the small messages that share it.
+type path struct {
+	roundTrip   time.Duration // measured when a window first needs it
+	measured    bool
+	sharedUntil time.Duration // since epoch
+}
+
+// carriedSmall notes a stream that ended without ever needing more window.
+func (p *path) carriedSmall(now time.Duration) { p.sharedUntil = now + growthPeriod }
+
+// windowLimit carries 1 GB/s, which is a byte for each nanosecond.
+func (p *path) windowLimit(now time.Duration) int32 {
+	least := int64(loneStreamWindow)
+	if now < p.sharedUntil {
+		least = initialWindow
+	}
+	return int32(min(max(p.roundTrip.Nanoseconds(), least), maxStreamWindow))
 }

@@ -30,7 +30,7 @@ func TestWindowAgreesWithItsPeer(t *testing.T) {
 				n := held - rapid.IntRange(0, held).Draw(t, "kept")
 				held -= n
 				if w.release(n); w.due() {
-					w.grow(growth, now)
+					w.resize(growth, rapid.SampledFrom([]int32{initialWindow, loneStreamWindow, maxStreamWindow}).Draw(t, "limit"), now)
 					peerMaySend += int(w.settle())
 				}
 			},
@@ -58,7 +58,7 @@ func TestOnlyFastStreamsGrow(t *testing.T) {
 			n := int(w.available)
 			w.take(n)
 			w.release(n)
-			w.grow(growth, time.Duration(i+1)*gap)
+			w.resize(growth, maxStreamWindow, time.Duration(i+1)*gap)
 			w.settle()
 		}
 		return w.size
@@ -68,5 +68,40 @@ func TestOnlyFastStreamsGrow(t *testing.T) {
 	}
 	if got := sizeAfter(time.Minute); got > growthFactor*initialWindow {
 		t.Errorf("a slow stream's window kept growing, to %d", got)
+	}
+}
+
+func TestWindowLimitFollowsThePath(t *testing.T) {
+	const now = time.Minute
+	for _, tt := range []struct {
+		roundTrip, sinceSmall time.Duration
+		want                  int32
+	}{
+		{20 * time.Microsecond, time.Second, loneStreamWindow},
+		{20 * time.Microsecond, time.Millisecond, initialWindow},
+		{500 * time.Microsecond, time.Millisecond, 500_000},
+		{time.Hour, time.Millisecond, maxStreamWindow},
+	} {
+		p := path{roundTrip: tt.roundTrip}
+		p.carriedSmall(now - tt.sinceSmall)
+		if got := p.windowLimit(now); got != tt.want {
+			t.Errorf("%+v: the limit is %d", tt, got)
+		}
+	}
+}
+
+func TestWindowShrinksToALowerLimit(t *testing.T) {
+	w, growth := newStreamWindow(), budget.NewSlots(maxWindow)
+	for _, limit := range []int32{maxStreamWindow, initialWindow} {
+		for range 3 {
+			n := int(w.available)
+			w.take(n)
+			w.release(n)
+			w.resize(growth, limit, time.Second)
+			w.settle()
+		}
+		if w.available != limit {
+			t.Errorf("the peer may send %d bytes, want %d", w.available, limit)
+		}
 	}
 }

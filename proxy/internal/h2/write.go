@@ -121,15 +121,7 @@ func (s *Stream) sendHeaders(b *Batch, fields Fields, end bool) {
 	c := s.conn
 	start := len(c.out.bytes)
 	c.out.frame(http2.FrameHeaders, 0, s.id, nil)
-	for i, f := range fields {
-		// The encoder keeps a buffer as large as its largest field. It has to
-		// see the first, before which it may owe a table size update.
-		if i > 0 && f.Size() > headerTableSize {
-			c.out.literal(f)
-		} else {
-			_ = c.encoder.WriteField(f)
-		}
-	}
+	c.encoder.writeBlock(fields)
 	c.frameBlock(start, s.id, endStreamFlag(end))
 	s.answered = true
 	c.flood.frames = 0

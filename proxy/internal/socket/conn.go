@@ -157,6 +157,14 @@ func (c *Conn) BlockWrites(timeout time.Duration) {
 	_ = c.SetWriteDeadline(time.Time{})
 }
 
+// RoundTrip returns the shortest that the kernel has timed, or zero if it cannot say.
+func (c *Conn) RoundTrip() (shortest time.Duration) {
+	if c.wire.raw != nil {
+		_ = c.wire.raw.Control(func(fd uintptr) { shortest = roundTrip(fd) })
+	}
+	return shortest
+}
+
 // Cork holds back a partial packet, so that the FIN can travel with it. The peer
 // then cannot close first, which keeps TIME_WAIT off its side (rule 6).
 func (c *Conn) Cork() {

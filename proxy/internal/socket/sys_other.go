@@ -6,6 +6,7 @@ import (
 	"errors"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 func read(fd uintptr, p []byte) (int, syscall.Errno) { return withErrno(syscall.Read(int(fd), p)) }
@@ -18,5 +19,7 @@ func withErrno(n int, err error) (int, syscall.Errno) {
 }
 
 func cork(uintptr) {}
+
+func roundTrip(uintptr) time.Duration { return 0 }
 
 func yieldToNetwork() { runtime.Gosched() }
