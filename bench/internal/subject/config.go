@@ -42,6 +42,14 @@ type site struct {
 // Option returns the value that the subject's description gave, or else fallback.
 func (s site) Option(name, fallback string) string { return cmp.Or(s.options[name], fallback) }
 
+// For returns the value that is best for one kind of traffic, or that for the rest.
+func (s site) For(traffic Traffic, best, otherwise string) string {
+	if s.Traffic == traffic {
+		return best
+	}
+	return otherwise
+}
+
 // IsRoot reports whether the benchmark runs as root.
 func (site) IsRoot() bool { return os.Geteuid() == 0 }
 
