@@ -113,6 +113,7 @@ func TestVerdictFollowsTheReplies(t *testing.T) {
 		{"only calls get 502", ok, bad, "grpc-not-routed"},
 		{"everything gets 502", bad, bad, "server-down"},
 		{"the sidecar has no backend", httpStatus(503), grpcStatus("14", ""), "server-down"},
+		{"the sidecar refuses", httpStatus(403), grpcStatus("7", "splitproxy: this port takes only TLS"), "refused"},
 		{"all calls pass their deadline", ok, grpcStatus("4", ""), "server-down"},
 		{"some calls are unavailable", ok, everyThird(grpcStatus("14", ""), grpcOK), "unstable"},
 	} {

@@ -31,7 +31,12 @@ var (
 	serverDown = diagnosis{
 		"server-down",
 		"The ingress answers, but what is behind it does not, for one protocol or both.",
-		"Check that the pod is ready and that the Service targets the right port. With splitproxy, /readyz on its admin port says why not.",
+		"Check that the pod is ready and that the Service targets the right port. With splitproxy, /readyz on its admin port or its log says why not.",
+	}
+	refusedBySidecar = diagnosis{
+		"refused",
+		"splitproxy turns calls away before they reach the server.",
+		"The failures above name the setting or the limit.",
 	}
 	noIngress = diagnosis{
 		"unreachable",
@@ -60,6 +65,8 @@ func diagnose(web, grpc *tally) diagnosis {
 		return noIngress
 	case grpc.all(broken):
 		return noHTTP2
+	case grpc.count(refused) > 0:
+		return refusedBySidecar
 	case web.Failed == web.Sent, grpc.all(unavailable, timedOut):
 		return serverDown
 	// The server is up, so a 502 for only some calls, or beside web requests

@@ -34,6 +34,7 @@ const (
 	timedOut          // no reply in time
 	badGateway        // 502: what nginx makes of a crossing
 	unavailable       // the ingress or sidecar says that it has no server
+	refused           // by the sidecar itself
 	notGRPCReply      // a web reply to a gRPC call
 )
 
@@ -92,11 +93,13 @@ func (p prober) grpc(ctx context.Context) outcome {
 		message = field("Grpc-Message")
 	}
 	text := strings.TrimSuffix(code.String()+": "+message, ": ")
-	switch code {
-	case codes.Unavailable:
+	switch {
+	case code == codes.Unavailable:
 		return outcome{unavailable, text}
-	case codes.DeadlineExceeded:
+	case code == codes.DeadlineExceeded:
 		return outcome{timedOut, text}
+	case strings.HasPrefix(message, "splitproxy: "):
+		return outcome{refused, text}
 	default:
 		return outcome{answered, code.String()}
 	}

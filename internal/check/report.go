@@ -63,7 +63,7 @@ func newReport(web, grpc *tally) report {
 		r.Summary = fmt.Sprintf("%s: %d of %d requests failed", r.Verdict, web.Failed+grpc.Failed, web.Sent+grpc.Sent)
 		return r
 	}
-	r.Summary = fmt.Sprintf("no crossing seen in %d requests", web.Sent+grpc.Sent)
+	r.Summary = fmt.Sprintf("%s: no crossing seen in %d requests", r.Verdict, web.Sent+grpc.Sent)
 	if !slices.ContainsFunc(web.Results, func(r row) bool { return strings.HasPrefix(r.Result, "HTTP 2") }) {
 		r.Note = "No web request got a 2xx status. If the ingress answered them itself, they could not cross; try a URL that reaches the server."
 	}
