@@ -21,12 +21,19 @@ type Backend struct {
 
 var errBackendForm = errors.New("want host:port, http://host:port, https://host:port or unix:///path")
 
-// ParseBackend reads host:port, http://host[:port], https://host[:port] or
+// ParseBackend reads [host:]port, http://host[:port], https://host[:port] or
 // unix:///path. Its errors never repeat the text, which may hold a password.
 func ParseBackend(text string) (Backend, error) {
 	text = strings.TrimSpace(text)
 	scheme, rest, hasScheme := strings.Cut(text, "://")
-	if !hasScheme {
+	_, barePort := parsePort(text)
+	switch {
+	case hasScheme:
+	case barePort:
+		scheme, rest = "", ":"+text
+	case strings.HasPrefix(strings.ToLower(text), "unix:/"): // as nginx and gRPC write it
+		scheme, rest, _ = strings.Cut(text, ":")
+	default:
 		scheme, rest = "", text
 	}
 	var defaultPort string
@@ -60,11 +67,12 @@ func ParseBackend(text string) (Backend, error) {
 }
 
 // ParseListen reads [host]:port, or a bare port, and returns it as net.Listen wants it.
+// A bare 0 is refused, because it may mean either off or any port.
 func ParseListen(text string) (string, bool) {
-	if !strings.Contains(text, ":") {
+	if !strings.Contains(text, ":") && text != "0" {
 		text = ":" + text
 	}
-	host, port, err := net.SplitHostPort(text)
+	host, port, err := net.SplitHostPort(strings.TrimPrefix(text, "*"))
 	port, ok := parsePort(port)
 	return net.JoinHostPort(strings.ToLower(host), port), err == nil && ok
 }

@@ -25,6 +25,7 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		"GRPC_MODE=Message\n":                      "GRPC_MODE=message",
 		"WEB_LISTEN=OFF":                           "WEB_LISTEN=off",
 		"LISTEN=9000":                              "LISTEN=:9000",
+		"LISTEN=*:9000":                            "LISTEN=:9000",
 		"ACCESS_LOG=On":                            "ACCESS_LOG=true",
 		"DRAIN_DELAY=1 S":                          "DRAIN_DELAY=1000ms",
 		"BUFFER_BUDGET=32 mi":                      "BUFFER_BUDGET=33554432",
@@ -87,11 +88,23 @@ func TestConflicts(t *testing.T) {
 		{[]string{"TLS_CERT_FILE=a"}, "TLS_KEY_FILE"},
 		{[]string{"TLS_CERT_FILE=a", "TLS_KEY_FILE=b"}, "TLS_CERT_FILE"},
 		{[]string{"GRPC_WEB_ORIGINS=*"}, "GRPC_WEB_ORIGINS"},
+		{[]string{"BACKEND=9000"}, ""},
+		{[]string{"BACKEND=unix:/run/a.sock"}, ""},
+		{[]string{"WEB_LISTEN=0"}, "WEB_LISTEN"},
+		{[]string{"BUFFER_BUDGET=64"}, "BUFFER_BUDGET"},
+		{[]string{"MAX_MESSAGE_SIZE=64B"}, ""},
+		{[]string{"ACCESS_LOG=on", "LOG_LEVEL=warn"}, "ACCESS_LOG"},
 	} {
 		_, err := read(c.environ...)
 		if (err == nil) != (c.blamed == "") || err != nil && !strings.HasPrefix(err.Error(), prefix+c.blamed+":") {
 			t.Errorf("%v: got %v, want blame on %q", c.environ, err, c.blamed)
 		}
+	}
+}
+
+func TestPartOfANameSuggestsTheWhole(t *testing.T) {
+	if got := Strays([]string{"SPLITPROXY_MODE=message"}); len(got) != 1 || got[0].Nearest != "SPLITPROXY_GRPC_MODE" {
+		t.Errorf("got %v", got)
 	}
 }
 

@@ -30,9 +30,18 @@ func Strays(environ []string) []Stray {
 		if !strings.HasPrefix(upper, prefix) || slices.Contains(names, name) || injected.MatchString(entry) {
 			continue
 		}
-		strays = append(strays, Stray{name, slices.MinFunc(names, func(a, b string) int {
-			return levenshtein.ComputeDistance(upper, a) - levenshtein.ComputeDistance(upper, b)
-		})})
+		strays = append(strays, Stray{name, nearest(upper, names)})
 	}
 	return strays
+}
+
+// nearest prefers a name that holds all that was typed, as GRPC_MODE holds MODE.
+func nearest(typed string, names []string) string {
+	holders := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.Contains(name, typed[len(prefix):]) })
+	if len(holders) > 0 {
+		names = holders
+	}
+	return slices.MinFunc(names, func(a, b string) int {
+		return levenshtein.ComputeDistance(typed, a) - levenshtein.ComputeDistance(typed, b)
+	})
 }

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"net/netip"
@@ -119,9 +120,11 @@ type Size int
 
 func (s *Size) UnmarshalText(text []byte) error {
 	n, err := humanize.ParseBytes(string(text))
-	// A comma may be a decimal point, which the library would drop.
-	if err != nil || n == 0 || n > math.MaxInt || slices.Contains(text, ',') {
-		return want(text, "a size such as 512KiB, 16MiB or 1.5GiB")
+	// A comma may be a decimal point, which the library would drop. A small
+	// number with no unit is more likely mebibytes than bytes.
+	ambiguous := slices.Contains(text, ',') || n < 64<<10 && !bytes.ContainsFunc(text, unicode.IsLetter)
+	if err != nil || n == 0 || n > math.MaxInt || ambiguous {
+		return want(text, "a size with its unit, such as 512KiB, 16MiB or 1.5GiB")
 	}
 	*s = Size(n)
 	return nil
