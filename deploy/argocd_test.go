@@ -25,6 +25,25 @@ func TestArgoCDWithoutASidecarComponentNamesTheCure(t *testing.T) {
 	}
 }
 
+func TestComponentsThatNeedTheSidecarRefuseToGoFirst(t *testing.T) {
+	for _, tt := range []struct {
+		resource   string
+		components []string
+	}{
+		{unmodifiedArgoCD, []string{"sidecar", "argocd-service"}},
+		{unmodifiedArgoCD, []string{"sidecar", "argocd-web-port"}},
+		{unmodifiedArgoCD, []string{"sidecar", "certificate", "argocd-tls"}},
+		{unmodifiedArgoCD, []string{"sidecar", "prestop-exec", "argocd"}},
+		{apps, []string{"certificate", "sidecar"}},
+	} {
+		tr := newTree(t)
+		tr.overlay(t, tt.resource, tt.components, "")
+		if _, err := tr.tryBuild("."); err == nil || !strings.Contains(err.Error(), "before this component") {
+			t.Errorf("%v: got error %v", tt.components, err)
+		}
+	}
+}
+
 func TestTheFirstStepLeavesArgoCDsServicesAndSettingsAlone(t *testing.T) {
 	before := with(t, unmodifiedArgoCD)
 	for _, component := range []string{"argocd", "argocd-tls"} {

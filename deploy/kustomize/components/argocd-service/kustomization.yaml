@@ -3,6 +3,9 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
+components:
+  - ../../inject/required
+
 patches:
   - target:
       kind: Service
