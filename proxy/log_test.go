@@ -2,6 +2,8 @@ package proxy_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -69,6 +71,20 @@ func TestLogIsQuietByDefault(t *testing.T) {
 	})
 }
 
+func TestALostRequestIsLogged(t *testing.T) {
+	over(t, bothModes, func(t *testing.T, top topology) {
+		r := top.start(t, scriptedBackend)
+		r.backend.HandleWeb("/dies", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+		exchange(t, r.dial(r.main), rawGet("/dies"))
+		call := r.peer().Open(testkit.CallFields("/test/Call"), true)
+		backend := r.backendPeer()
+		acceptCall(backend)
+		_ = backend.Conn.Close()
+		wantStatus(t, call, "14")
+		wantText(t, strings.Join(r.logLines("the connection to the backend failed"), "\n"), "http1", "h2c")
+	})
+}
+
 func TestLogNamesEachCureOnce(t *testing.T) {
 	call := func(r *rig) { r.peer().Do(testkit.CallFields(testkit.EchoMethod), hello) }
 	get := func(r *rig) { exchange(r.t, r.dial(r.main), rawGet("/")) }
@@ -93,6 +109,11 @@ func TestLogNamesEachCureOnce(t *testing.T) {
 		"call to a plain backend":      {backendWantsPlaintext, call, "without https://"},
 		"request to a plain backend":   {backendWantsPlaintext, get, "without https://"},
 		"call to a plain cmux backend": {onePortWantsPlaintext, call, "without https://"},
+		"call to a web-only backend": {func(r *rig) {
+			server := httptest.NewServer(http.NotFoundHandler())
+			r.t.Cleanup(server.Close)
+			r.config.Backend = server.URL
+		}, call, "SPLITPROXY_GRPC_BACKEND"},
 		"gRPC over HTTP/1.1": {func(*rig) {}, func(r *rig) {
 			exchange(r.t, r.dial(r.main), rawGet("/test/Call", "Content-Type: application/grpc"))
 		}, "HTTP/2"},

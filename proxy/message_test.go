@@ -36,8 +36,12 @@ func TestMessageSizeIsLimitedAfterDecompression(t *testing.T) {
 	client, ctx := r.grpcClient(), testkit.Context(t)
 	for _, encoding := range []string{"identity", gzip.Name} {
 		for size, want := range map[int]codes.Code{limit: codes.OK, limit + 1: codes.ResourceExhausted, 50 * limit: codes.ResourceExhausted} {
-			wantCode(t, client.Invoke(ctx, "/test/Swallow", make([]byte, size), new([]byte), grpc.UseCompressor(encoding)), want)
-			wantCode(t, client.Invoke(ctx, "/test/Zeros", []byte(strconv.Itoa(size)), new([]byte), grpc.UseCompressor(encoding)), want)
+			for method, request := range map[string][]byte{"/test/Swallow": make([]byte, size), "/test/Zeros": []byte(strconv.Itoa(size))} {
+				err := client.Invoke(ctx, method, request, new([]byte), grpc.UseCompressor(encoding))
+				if wantCode(t, err, want); err != nil {
+					wantText(t, err.Error(), "SPLITPROXY_MAX_MESSAGE_SIZE")
+				}
+			}
 		}
 	}
 	r.waitMetric(8, "refusals_total")

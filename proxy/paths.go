@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/splitproxy/splitproxy/pool"
@@ -52,7 +53,11 @@ func (p *Proxy) newRelay() *relay.Relay {
 		}
 		conn := h2.NewClient(sock, p.budget)
 		go func() {
-			if conn.Settle(p.running) != nil {
+			err := conn.Settle(p.running)
+			if errors.Is(err, h2.ErrHTTP1) {
+				p.observer.Hint(observe.BackendLacksHTTP2)
+			}
+			if err != nil {
 				p.grpcBackend.suspectTLS()
 			}
 		}()

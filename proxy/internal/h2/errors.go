@@ -11,6 +11,8 @@ var (
 	// ErrHandover ends Run when the client begins another protocol on an idle
 	// connection. The socket stays open, with those bytes unread.
 	ErrHandover = errors.New("the client left HTTP/2 for another protocol")
+	// ErrHTTP1 ends a connection whose backend answers the preface in HTTP/1.
+	ErrHTTP1 = errors.New("the backend answered in HTTP/1")
 	// ErrRefused closes a stream that the backend provably did not process.
 	ErrRefused = errors.New("the backend did not process the stream")
 	// ErrUnavailable means that a connection can take no further stream now.

@@ -1,6 +1,7 @@
 package h2
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"runtime"
@@ -18,7 +19,7 @@ func (c *Conn) readFrames() error {
 		if len(in) >= frameHeaderSize {
 			length := int(in[0])<<16 | int(in[1])<<8 | int(in[2])
 			if length > maxFrameSize {
-				return protocolError{http2.ErrCodeFrameSize, "frame too large"}
+				return c.explainLength(in)
 			}
 			if size := frameHeaderSize + length; size <= len(in) {
 				if err := c.onFrame(in[:size]); err != nil {
@@ -33,6 +34,13 @@ func (c *Conn) readFrames() error {
 			return err
 		}
 	}
+}
+
+func (c *Conn) explainLength(in []byte) error {
+	if c.server == nil && !c.gotSettings && bytes.HasPrefix(in, []byte("HTTP/1")) {
+		return ErrHTTP1
+	}
+	return protocolError{http2.ErrCodeFrameSize, "frame too large"}
 }
 
 // awaitInput flushes what the last read produced, and reads again.

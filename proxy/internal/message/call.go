@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -54,7 +52,7 @@ func (c *call) Context() context.Context { return c.ctx }
 func (c *call) SendHeader(metadata.MD) error { return nil }
 
 func (c *call) RecvMsg(m any) error {
-	return c.noteRequestError(c.path.nameLimit(c.ServerStream.RecvMsg(m)))
+	return c.noteRequestError(c.ServerStream.RecvMsg(m))
 }
 
 func (c *call) SendMsg(m any) error {
@@ -97,7 +95,7 @@ func (s *backendStream) RecvMsg(m any) error {
 			}
 		}
 	}
-	return s.call.path.nameLimit(s.ClientStream.RecvMsg(m))
+	return s.ClientStream.RecvMsg(m)
 }
 
 func (s *backendStream) SendMsg(m any) error {
@@ -120,25 +118,4 @@ func (p *Path) send(send func(any) error, m any, sent prometheus.Counter) error 
 		sent.Inc()
 	}
 	return err
-}
-
-// nameLimit recognises our limits in the errors that grpc-go words itself. Only
-// the number sets our size limit apart from a backend's.
-func (p *Path) nameLimit(err error) error {
-	if err == nil {
-		return nil
-	}
-	var limit *fault.Fault
-	switch text := status.Convert(err).Message(); {
-	case !strings.HasPrefix(text, "grpc: "):
-		return err
-	case strings.HasSuffix(text, fault.MessageBudget.Error()):
-		limit = fault.MessageBudget
-	case status.Code(err) == codes.ResourceExhausted && strings.HasSuffix(text, " "+strconv.Itoa(p.limits.MaxSize)+")"):
-		limit = fault.MessageSize
-	default:
-		return err
-	}
-	p.observer.Refused(limit.Limit)
-	return limit
 }

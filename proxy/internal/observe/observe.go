@@ -61,6 +61,12 @@ func (o *Observer) Refused(limit string) {
 	o.Log.Warn("refused: over the limit on "+limit, zap.String("limit", limit))
 }
 
+// Lost records that a connection of this pool failed under a request. The cause
+// may be nil, and must not quote the backend, whose headers hold cookies.
+func (o *Observer) Lost(pool string, cause error) {
+	o.Log.Warn("the connection to the backend failed", zap.String("pool", pool), zap.Error(cause))
+}
+
 // Hint is a mistake in the proxy's surroundings that it can recognise.
 type Hint int
 
@@ -69,6 +75,7 @@ const (
 	BackendWantsTLS Hint = iota
 	BackendLacksTLS
 	BackendUnverified
+	BackendLacksHTTP2
 	GRPCOverHTTP1
 	SharedPoolOnWebPort
 	hintCount
@@ -81,6 +88,8 @@ var hints = [hintCount]struct{ problem, cure string }{
 		"write the backend as host:port, without https://"},
 	BackendUnverified: {"the backend's certificate cannot be verified",
 		"set SPLITPROXY_BACKEND_CA_FILE and SPLITPROXY_BACKEND_SERVER_NAME, or SPLITPROXY_BACKEND_SKIP_VERIFY=true for a server in the same pod"},
+	BackendLacksHTTP2: {"the backend answers gRPC in HTTP/1",
+		"if the server takes gRPC on another port, name that in SPLITPROXY_GRPC_BACKEND"},
 	GRPCOverHTTP1: {"a gRPC call arrived over HTTP/1",
 		"make the hop in front speak HTTP/2: backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"},
 	SharedPoolOnWebPort: {"one connection pool sends both gRPC and web to the web port, where gRPC calls will fail",

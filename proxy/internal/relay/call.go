@@ -77,8 +77,8 @@ func (c *call) OnHeaders(b *h2.Batch, s *h2.Stream, fields h2.Fields, end bool) 
 		// the connection that other calls share.
 		c.forwardRequest(b, nil, true)
 	case c.backend:
-		if !end && c.relay.side == Exit && !c.messages.admitMetadata(fields) {
-			c.fail(b, fault.MessageBudget)
+		if refusal := c.judgeResponse(fields, end); refusal != nil {
+			c.fail(b, refusal)
 			return
 		}
 		c.answered = true
@@ -88,6 +88,17 @@ func (c *call) OnHeaders(b *h2.Batch, s *h2.Stream, fields h2.Fields, end bool) 
 		}
 		c.client.WriteHeaders(b, fields, end)
 	}
+}
+
+// judgeResponse applies the message path's limits to headers or trailers.
+func (c *call) judgeResponse(fields h2.Fields, end bool) *fault.Fault {
+	switch {
+	case end && c.relay.side == Entrance:
+		return c.relay.messages.refusalIn(fields)
+	case !end && c.relay.side == Exit && !c.messages.admitMetadata(fields):
+		return fault.MessageBudget
+	}
+	return nil
 }
 
 func (c *call) OnData(b *h2.Batch, s *h2.Stream, p []byte, end bool) {
@@ -151,9 +162,13 @@ func (c *call) OnClose(b *h2.Batch, s *h2.Stream, err error) {
 		c.backend = nil
 		if errors.Is(err, h2.ErrRefused) {
 			c.retry(b)
-		} else {
-			c.fail(b, fault.OfBackend(err))
+			return
 		}
+		f := fault.OfBackend(err)
+		if f == fault.Lost && !c.relay.closed.Load() {
+			c.relay.Observer.Lost("h2c", err)
+		}
+		c.fail(b, f)
 	}
 }
 

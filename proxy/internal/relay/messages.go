@@ -1,7 +1,11 @@
 package relay
 
 import (
+	"strconv"
+	"strings"
+
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 )
@@ -19,6 +23,19 @@ const (
 type MessageLimits struct {
 	MaxSize int
 	Budget  *budget.Reserve
+}
+
+// refusalIn recognises our limits in a status that grpc-go has worded itself.
+// Only the number sets our size limit apart from a backend's.
+func (l *MessageLimits) refusalIn(trailers h2.Fields) *fault.Fault {
+	switch text := trailers.Get("grpc-message"); {
+	case !strings.HasPrefix(text, "grpc: "):
+	case strings.HasSuffix(text, fault.MessageBudget.Error()):
+		return fault.MessageBudget
+	case strings.Contains(text, "larger than max") && strings.HasSuffix(text, " "+strconv.Itoa(l.MaxSize)+")"):
+		return fault.MessageSize
+	}
+	return nil
 }
 
 // Side is where a relay stands next to grpc-go.

@@ -96,6 +96,9 @@ func (x *exchange) fail(f *fault.Fault) (whole bool) {
 	if x.status != 0 {
 		return false
 	}
+	if f == fault.Lost {
+		x.server.Observer.Lost("http1", nil)
+	}
 	clear(x.Header())
 	f.ServeHTTP(x, x.request)
 	return true
