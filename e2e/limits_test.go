@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -31,14 +32,18 @@ const (
 // connection costs most. At full size the limits are the binary's defaults.
 func TestFullLimitsFitTheMemoryLimit(t *testing.T) {
 	needsProcFS(t)
-	connections, webRequests := scaled(defaults.MaxConnections), scaled(defaults.MaxWebRequests)
 	// One mode at a time, or this process would run out of descriptors.
-	for mode, calls := range map[string]int{"frame": scaled(defaults.MaxCalls), "message": scaled(defaults.MaxCallsInMessageMode)} {
+	for mode, limits := range map[string]struct{ connections, calls int }{
+		"frame":   {defaults.MaxConnections, defaults.MaxCalls},
+		"message": {defaults.MaxConnectionsInMessageMode, defaults.MaxCallsInMessageMode},
+	} {
 		t.Run(mode, func(t *testing.T) {
+			connections, calls, webRequests := scaled(limits.connections), scaled(limits.calls), scaled(defaults.MaxWebRequests)
 			settings := []string{"GRPC_MODE=" + mode, "HEADER_TIMEOUT=1m"}
 			if !testkit.Full() {
 				settings = append(settings, fmt.Sprint("MAX_CONNECTIONS=", connections), fmt.Sprint("MAX_CALLS=", calls),
-					fmt.Sprint("MAX_WEB_REQUESTS=", webRequests), fmt.Sprint("BUFFER_BUDGET=", scaled(defaults.BufferBudget)))
+					fmt.Sprint("MAX_WEB_REQUESTS=", webRequests), fmt.Sprint("BUFFER_BUDGET=", scaled(defaults.BufferBudget)),
+					fmt.Sprint("MESSAGE_BUDGET=", scaled(defaults.MessageBudget)), "MAX_MESSAGE_SIZE=1MiB")
 			}
 			backend := startBackend(t)
 			proxy := startSidecar(t, backend.URL(), settings...)
@@ -67,6 +72,9 @@ func TestFullLimitsFitTheMemoryLimit(t *testing.T) {
 				return string(peers[0].Do(testkit.WebFields("GET", "/"), nil).Body)
 			})
 			refused(t, "SPLITPROXY_MAX_CONNECTIONS", func() string { return replyToNewConnection(t, proxy.Web) })
+			if mode == "message" {
+				streams = fillMessages(proxy, streams)
+			}
 			fillBuffers(proxy, peers, streams)
 
 			wantPeakUnder(t, proxy, memoryLimit)
@@ -138,6 +146,20 @@ func refused(t *testing.T, limit string, try func() (reply string)) {
 	}
 }
 
+// fillMessages leaves messages one byte short, on calls from the end, until the
+// proxy has ended one to keep within its budget. It returns the other calls.
+func fillMessages(proxy *sidecar, streams []*testkit.Stream) []*testkit.Stream {
+	message := testkit.Message(make([]byte, 1<<20))
+	for i, stream := range slices.Backward(streams) {
+		stream.Send(message[:len(message)-1], false)
+		if proxy.metric("splitproxy_refusals_total", "message_budget") > 0 {
+			return streams[:i]
+		}
+	}
+	proxy.t.Fatal("the message budget was never spent")
+	return nil
+}
+
 // fillBuffers uploads on every call, to a backend that reads nothing, until the
 // proxy has ended calls to keep within its budget.
 func fillBuffers(proxy *sidecar, peers []*testkit.Peer, streams []*testkit.Stream) {
@@ -147,7 +169,7 @@ func fillBuffers(proxy *sidecar, peers []*testkit.Peer, streams []*testkit.Strea
 			stream.Send(message, false)
 			peers[i%len(peers)].Sync()
 		}
-		if i%50 == 0 && proxy.metric("splitproxy_refusals_total", "budget") > 0 {
+		if i%50 == 0 && proxy.metric("splitproxy_refusals_total", "buffer_budget") > 0 {
 			return
 		}
 	}

@@ -72,10 +72,11 @@ type Config struct {
 func (c Config) withDefaults() Config {
 	c.Backend = cmp.Or(c.Backend, defaults.Backend)
 	c.GRPCBackend = cmp.Or(c.GRPCBackend, c.Backend)
-	c.MaxConnections = cmp.Or(c.MaxConnections, defaults.MaxConnections)
 	if c.MessageMode {
+		c.MaxConnections = cmp.Or(c.MaxConnections, defaults.MaxConnectionsInMessageMode)
 		c.MaxCalls = cmp.Or(c.MaxCalls, defaults.MaxCallsInMessageMode)
 	}
+	c.MaxConnections = cmp.Or(c.MaxConnections, defaults.MaxConnections)
 	c.MaxCalls = cmp.Or(c.MaxCalls, defaults.MaxCalls)
 	c.MaxWebRequests = cmp.Or(c.MaxWebRequests, defaults.MaxWebRequests)
 	c.BufferBudget = cmp.Or(c.BufferBudget, defaults.BufferBudget)

@@ -19,8 +19,12 @@ const (
 	HeaderTimeout  = 10 * time.Second
 )
 
-// MaxCallsInMessageMode is lower, because there a call has three goroutines.
-const MaxCallsInMessageMode = 4_000
+// Two are lower in message mode, where a call has three goroutines, and the
+// message budget needs room in the same memory limit.
+const (
+	MaxConnectionsInMessageMode = 4_000
+	MaxCallsInMessageMode       = 2_000
+)
 
 // TrustedProxies returns the loopback and private ranges.
 func TrustedProxies() []netip.Prefix {

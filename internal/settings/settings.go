@@ -37,7 +37,7 @@ type Settings struct {
 	GRPCWeb        Switch  `env:"GRPC_WEB" help:"translate gRPC-Web to native gRPC"`
 	GRPCWebOrigins Origins `env:"GRPC_WEB_ORIGINS" help:"origins whose pages may make translated calls; or *"`
 
-	MaxConnections Count    `env:"MAX_CONNECTIONS" help:"open client connections"`
+	MaxConnections Count    `env:"MAX_CONNECTIONS" help:"open client connections; the default is lower in message mode"`
 	MaxCalls       Count    `env:"MAX_CALLS" help:"open gRPC calls; the default is lower in message mode"`
 	MaxWebRequests Count    `env:"MAX_WEB_REQUESTS" help:"open web requests and WebSockets"`
 	BufferBudget   Size     `env:"BUFFER_BUDGET" help:"bytes held for slow peers, in all"`
@@ -95,6 +95,9 @@ func (s *Settings) Read(environ []string) error {
 			}
 			problems = append(problems, err)
 		}
+	}
+	if s.GRPCMode == messageMode && values[prefix+"MAX_CONNECTIONS"] == "" {
+		s.MaxConnections = defaults.MaxConnectionsInMessageMode
 	}
 	if s.GRPCMode == messageMode && values[prefix+"MAX_CALLS"] == "" {
 		s.MaxCalls = defaults.MaxCallsInMessageMode
