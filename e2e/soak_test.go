@@ -30,7 +30,7 @@ var leakSlack = map[string]int{
 }
 
 // TestSoak sends the mixed load through nginx, over TLS, while things break.
-// The backend itself fails the test if it runs a request twice.
+// The backend itself fails the test if it runs anything but a GET twice.
 func TestSoak(t *testing.T) {
 	needsProcFS(t)
 	duration, err := time.ParseDuration(cmp.Or(os.Getenv("SOAK_DURATION"), "15s"))
@@ -38,7 +38,7 @@ func TestSoak(t *testing.T) {
 		t.Fatalf("SOAK_DURATION: %v", err)
 	}
 	inBothModes(t, func(t *testing.T, mode string) {
-		backend, secret := startBackend(t), mountSecret(t)
+		backend, secret := startBackendWith(t, testkit.BackendOptions{RepeatedGETs: true}), mountSecret(t)
 		behind := startLink(t, backend.Addr)
 		proxy := startSidecar(t, behind.addr, append(secret.settings(), mode, "PPROF=true")...)
 		before := startLink(t, proxy.Main)
@@ -82,7 +82,11 @@ func TestSoak(t *testing.T) {
 		}
 		l.advance()
 		l.stop().verify()
-		t.Logf("%d faults", caused)
+		repeated, resent := backend.Counts().RepeatedGETs, proxy.metric("splitproxy_pool_retries_total", `pool="http1"`)
+		t.Logf("%d faults; %d GETs ran twice", caused, repeated)
+		if repeated > resent {
+			t.Errorf("the proxy counted only %d resent requests", resent)
+		}
 		if len(l.failed) == 0 {
 			t.Error("no fault touched a request")
 		}

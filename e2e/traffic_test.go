@@ -44,7 +44,11 @@ var kinds = []kind{
 }
 
 func startBackend(t *testing.T) *testkit.Backend {
-	backend := testkit.StartBackend(t, testkit.BackendOptions{})
+	return startBackendWith(t, testkit.BackendOptions{})
+}
+
+func startBackendWith(t *testing.T, options testkit.BackendOptions) *testkit.Backend {
+	backend := testkit.StartBackend(t, options)
 	backend.HandleWeb(payloadPath, func(w http.ResponseWriter, r *http.Request) {
 		id, _ := strconv.Atoi(r.Header.Get(testkit.RunID))
 		_, _ = w.Write(payload(id))

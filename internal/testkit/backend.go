@@ -32,6 +32,9 @@ type BackendOptions struct {
 	GRPC []grpc.ServerOption
 	// IdleTimeout closes idle HTTP/1.1 connections.
 	IdleTimeout time.Duration
+	// RepeatedGETs lets a GET run twice. The proxy cannot tell a connection that
+	// was cut under a GET from one that closed just before it, and must resend.
+	RepeatedGETs bool
 }
 
 // Backend is a server that chooses each connection's protocol as Argo CD does,
@@ -50,16 +53,17 @@ type Backend struct {
 	unpark  func() // set while the backend is down
 	methods map[string]func(grpc.ServerStream) error
 	paths   map[string]http.HandlerFunc
-	ran     map[string]bool
+	runs    map[string]int // by RunID
 	counts  Counts
 }
 
 // Counts is what a Backend has seen since StartBackend.
 type Counts struct {
-	Connections int // accepted
-	Calls       int // gRPC calls to a method that exists
-	Requests    int // web requests
-	Open        int // calls and requests whose handlers are running
+	Connections  int // accepted
+	Calls        int // gRPC calls to a method that exists
+	Requests     int // web requests
+	Open         int // calls and requests whose handlers are running
+	RepeatedGETs int // second runs, where the options allow them
 }
 
 // StartBackend serves until the test ends.
@@ -75,7 +79,7 @@ func StartBackend(t testing.TB, options BackendOptions) *Backend {
 		options: options,
 		methods: builtinMethods(),
 		paths:   builtinPaths(),
-		ran:     map[string]bool{},
+		runs:    map[string]int{},
 	}
 	b.Addr = b.start()
 	t.Cleanup(func() {
@@ -191,16 +195,18 @@ func (b *Backend) start() (addr string) {
 }
 
 // run counts a request in total and returns the function that marks its end.
-func (b *Backend) run(total *int, ids []string) (end func()) {
+func (b *Backend) run(total *int, method string, ids []string) (end func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	*total++
 	b.counts.Open++
 	for _, id := range ids {
-		if b.ran[id] {
-			b.t.Errorf("the backend ran request %s twice", id)
+		b.runs[id]++
+		if b.runs[id] == 2 && method == http.MethodGet && b.options.RepeatedGETs {
+			b.counts.RepeatedGETs++
+		} else if b.runs[id] > 1 {
+			b.t.Errorf("the backend ran request %s, %s, %d times", id, method, b.runs[id])
 		}
-		b.ran[id] = true
 	}
 	return func() {
 		b.mu.Lock()

@@ -49,7 +49,7 @@ func (b *Backend) serveGRPC(_ any, stream grpc.ServerStream) error {
 	if handler == nil {
 		return status.Errorf(codes.Unimplemented, "unknown method %s", method)
 	}
-	defer b.run(&b.counts.Calls, metadata.ValueFromIncomingContext(stream.Context(), RunID))()
+	defer b.run(&b.counts.Calls, method, metadata.ValueFromIncomingContext(stream.Context(), RunID))()
 	return handler(stream)
 }
 
@@ -61,7 +61,7 @@ func (b *Backend) serveWeb(w http.ResponseWriter, r *http.Request) {
 	if handler == nil {
 		handler = describe
 	}
-	defer b.run(&b.counts.Requests, r.Header.Values(RunID))()
+	defer b.run(&b.counts.Requests, r.Method, r.Header.Values(RunID))()
 	handler(w, r)
 }
 
