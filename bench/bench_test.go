@@ -25,22 +25,9 @@ func TestMain(m *testing.M) {
 func TestShortRunMeasuresEverySubject(t *testing.T) {
 	testkit.Program(t, "haproxy", "haproxy")
 	testkit.Program(t, "nginx", "nginx-light")
-	dir := t.TempDir()
-	splitproxy := filepath.Join(dir, "splitproxy")
-	if output, err := exec.Command("go", "build", "-C", "..", "-o", splitproxy, "./cmd/splitproxy").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
 	chosen := []string{"multiplexed", "beside-bulk", "large", "streaming", "web-http2", "chain-two-ports", "watches-1000"}
-	o, err := parseOptions([]string{
-		"-shapes", strings.Join(chosen, ","), "-subjects", "tcp-copy,splitproxy,haproxy:buffer=16384",
-		"-splitproxy", splitproxy, "-rounds=1", "-duration=50ms", "-pin=false", "-out", dir,
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := run(t.Context(), o, io.Discard); err != nil {
-		t.Fatal(err)
-	}
+	o := runBriefly(t, strings.Join(chosen, ","), "tcp-copy,splitproxy,haproxy:buffer=16384")
+	dir := o.out
 
 	var results report.Report
 	if err := json.Unmarshal(read(t, dir, "results.json"), &results); err != nil {
@@ -66,6 +53,34 @@ func TestShortRunMeasuresEverySubject(t *testing.T) {
 	if _, err := png.Decode(bytes.NewReader(read(t, dir, "latency.png"))); err != nil {
 		t.Error(err)
 	}
+}
+
+func TestMessageModeIsLoadedOnlyWithinItsDefaultLimits(t *testing.T) {
+	o := runBriefly(t, "watches-1000,watches-10000,connections-500,connections-5000", "splitproxy-message")
+	if rows := bytes.Count(read(t, o.out, "results.md"), []byte("| splitproxy-message |")); rows != 2 {
+		t.Errorf("message mode has %d rows, want one in each of the smaller shapes", rows)
+	}
+}
+
+// runBriefly fails the test if a call through splitproxy fails.
+func runBriefly(t *testing.T, shapes, subjects string) options {
+	t.Helper()
+	dir := t.TempDir()
+	splitproxy := filepath.Join(dir, "splitproxy")
+	if output, err := exec.Command("go", "build", "-C", "..", "-o", splitproxy, "./cmd/splitproxy").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	o, err := parseOptions([]string{
+		"-shapes", shapes, "-subjects", subjects,
+		"-splitproxy", splitproxy, "-rounds=1", "-duration=50ms", "-pin=false", "-out", dir,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := run(t.Context(), o, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	return o
 }
 
 func read(t *testing.T, dir, name string) []byte {

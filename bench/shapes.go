@@ -98,7 +98,9 @@ func (s shape) suits(kind subject.Kind) bool {
 	case subject.Direct:
 		return !s.holds()
 	case subject.MessageMode:
-		return s.traffic != subject.Web // both modes share the web path
+		// Both modes share the web path, and this one's default limits refuse
+		// the larger shapes about memory.
+		return s.traffic != subject.Web && s.name != report.ManyWatches && s.name != report.ManyConnections
 	case subject.Nginx:
 		return s.ingressPorts != 1 // before 1.25.1, one plaintext port takes one protocol
 	}
