@@ -30,9 +30,10 @@ lint: ## run golangci-lint and go vet
 soak: ## run mixed traffic through nginx, with faults, for SOAK_DURATION
 	SOAK_DURATION=$(SOAK_DURATION) go test -count 1 -timeout 0 -v -run TestSoak ./e2e
 
+# Goroutines make coverage vary, so minimizing a new input would use all its time.
 fuzz: ## run each fuzz target for FUZZ_TIME
 	@set -e; grep -roE --include '*_test.go' '^func Fuzz[A-Za-z0-9]+' proxy | while IFS=': ' read -r file _ target; do \
-		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) "./$$(dirname $$file)"; done
+		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 1s "./$$(dirname $$file)"; done
 
 vuln: ## look for known vulnerabilities in what we build on
 	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 ./...
