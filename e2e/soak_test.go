@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"regexp"
 	"runtime"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,14 +21,18 @@ const (
 	recovery = 1500 * time.Millisecond
 )
 
-// leakSlack is how far above its starting level each metric may end, for what
+const liveHeap = "live heap"
+
+var heapAllocLine = regexp.MustCompile(`(?m)^# HeapAlloc = (\d+)$`)
+
+// leakSlack is how far above its start each level may end, for what
 // starts on first use. One leak for each request or connection is far more.
 var leakSlack = map[string]int{
-	"go_goroutines":                10,
-	"process_open_fds":             2,
-	"go_memstats_heap_alloc_bytes": 2 << 20,
-	"splitproxy_open_connections":  0,
-	"splitproxy_buffered_bytes":    0,
+	"go_goroutines":               10,
+	"process_open_fds":            2,
+	liveHeap:                      2 << 20,
+	"splitproxy_open_connections": 0,
+	"splitproxy_buffered_bytes":   0,
 }
 
 // TestSoak sends the mixed load through nginx, over TLS, while things break.
@@ -99,14 +105,30 @@ func TestSoak(t *testing.T) {
 }
 
 func levels(proxy *sidecar) map[string]int {
-	for range 2 { // the second collection empties each sync.Pool
-		proxy.admin("/debug/pprof/heap?gc=1")
-	}
-	values := map[string]int{}
+	values := map[string]int{liveHeap: liveHeapBytes(proxy)}
 	for name := range leakSlack {
-		values[name] = proxy.metric(name, "")
+		if name != liveHeap {
+			values[name] = proxy.metric(name, "")
+		}
 	}
 	return values
+}
+
+// liveHeapBytes reads the figure that a heap profile takes straight after its
+// collection. The heap metric would add the garbage made in rendering that
+// profile, which is megabytes and grows with the process's age.
+func liveHeapBytes(proxy *sidecar) int {
+	var profile string
+	for range 2 { // the second collection empties each sync.Pool
+		_, profile = proxy.admin("/debug/pprof/heap?gc=1&debug=1")
+	}
+	match := heapAllocLine.FindStringSubmatch(profile)
+	if match == nil {
+		proxy.t.Fatal("the heap profile gives no HeapAlloc")
+	}
+	size, err := strconv.Atoi(match[1])
+	testkit.Check(proxy.t, err)
+	return size
 }
 
 func verifyNoLeak(proxy *sidecar, atStart map[string]int) {
