@@ -159,7 +159,6 @@ func decodeSeen(t testing.TB, body string) (seen testkit.Seen) {
 type webClient struct {
 	*http.Transport
 	t   testing.TB
-	ctx context.Context
 	url string
 }
 
@@ -174,7 +173,7 @@ func onlyHTTP2() *http.Protocols {
 func (r *rig) webClient(t testing.TB, addr string, protocols *http.Protocols) webClient {
 	transport := &http.Transport{TLSClientConfig: r.tlsConfig(), Protocols: protocols, DisableCompression: true, MaxIdleConnsPerHost: 100}
 	t.Cleanup(transport.CloseIdleConnections)
-	client := webClient{transport, t, testkit.Context(t), "http://" + addr}
+	client := webClient{transport, t, "http://" + addr}
 	if r.clientTLS {
 		client.url = "https://" + addr
 	}
@@ -189,9 +188,10 @@ func (r *rig) eachWebClient(test func(*testing.T, webClient)) {
 	parent.Run("http2", func(t *testing.T) { test(t, r.webClient(t, r.main, onlyHTTP2())) })
 }
 
-// request takes headers as names and values in turn.
+// request takes headers as names and values in turn. Each has a deadline of its
+// own, so that a long series does not fail for being slow.
 func (c webClient) request(method, path string, body io.Reader, headers ...string) *http.Request {
-	request, err := http.NewRequestWithContext(c.ctx, method, c.url+path, body)
+	request, err := http.NewRequestWithContext(testkit.Context(c.t), method, c.url+path, body)
 	if err != nil {
 		panic(err)
 	}

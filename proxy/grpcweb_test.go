@@ -46,13 +46,13 @@ func TestGRPCWebUnaryCallsBecomeNative(t *testing.T) {
 				request := connect.NewRequest(wrapperspb.String(padding(100 * kib)))
 				request.Header()["X-Note"] = []string{"2", "1"}
 				request.Header().Set("X-Key-Bin", connect.EncodeBinaryHeader([]byte{0, 255}))
-				response, err := client.connect("/test/Mirror", options...).CallUnary(client.ctx, request)
+				response, err := client.connect("/test/Mirror", options...).CallUnary(testkit.Context(client.t), request)
 				testkit.Check(t, err)
 				wantEqual(t, "echo", response.Msg.GetValue(), request.Msg.GetValue())
 				wantList(t, "header", response.Header().Values("X-Header"), "2", "1")
 				wantEqual(t, "trailer", response.Trailer().Get("X-Trailer-Bin"), request.Header().Get("X-Key-Bin"))
 			}
-			_, err := client.connect(testkit.FailMethod).CallUnary(client.ctx, connect.NewRequest(&text{}))
+			_, err := client.connect(testkit.FailMethod).CallUnary(testkit.Context(client.t), connect.NewRequest(&text{}))
 			wantEqual(t, "error", err.Error(), "not_found: no such thing")
 		})
 		wantEqual(t, "web requests at the backend", r.backend.Counts().Requests, 0)
@@ -87,14 +87,14 @@ func TestGRPCWebStreamsPassAtOnce(t *testing.T) {
 			wantEqual(t, "first message", stream.Receive() && stream.Msg().GetValue() == "tick", true)
 			return stream
 		}
-		stream := open(client.ctx)
+		stream := open(testkit.Context(client.t))
 		more <- true
 		wantEqual(t, "second message", stream.Receive(), true)
 		more <- false
 		wantEqual(t, "third message", stream.Receive(), false)
 		wantEqual(t, "error", stream.Err().Error(), "aborted: café\r\ngrpc-status: 0")
 
-		ctx, cancel := context.WithCancel(client.ctx)
+		ctx, cancel := context.WithCancel(testkit.Context(client.t))
 		open(ctx)
 		cancel()
 		r.waitOpen(0)
@@ -172,7 +172,7 @@ func TestGRPCWebFailuresAreGRPCStatuses(t *testing.T) {
 	})
 	r.backend.Kill()
 	client := r.webClient(t, r.web, nil)
-	_, err := client.connect(testkit.EchoMethod).CallUnary(client.ctx, connect.NewRequest(&text{}))
+	_, err := client.connect(testkit.EchoMethod).CallUnary(testkit.Context(client.t), connect.NewRequest(&text{}))
 	wantEqual(t, "code with the backend down", connect.CodeOf(err), connect.CodeUnavailable)
 }
 

@@ -34,7 +34,7 @@ func flush(w http.ResponseWriter, text string) {
 func (r *rig) openSocket(port string) *websocket.Conn {
 	r.t.Helper()
 	client := r.webClient(r.t, port, nil)
-	socket, _, err := websocket.Dial(client.ctx, client.url+testkit.SocketPath, &websocket.DialOptions{HTTPClient: &http.Client{Transport: client}})
+	socket, _, err := websocket.Dial(testkit.Context(client.t), client.url+testkit.SocketPath, &websocket.DialOptions{HTTPClient: &http.Client{Transport: client}})
 	testkit.Check(r.t, err)
 	r.t.Cleanup(func() { _ = socket.CloseNow() })
 	return socket
