@@ -31,8 +31,9 @@ type nginxConfig struct {
 	// startNginx sets the rest.
 	Dir, Web, GRPC string
 	Modules        []string
-	IsRoot         bool
 }
+
+func (*nginxConfig) IsRoot() bool { return os.Geteuid() == 0 }
 
 func startNginx(t *testing.T, config *nginxConfig) ingress {
 	t.Helper()
@@ -41,7 +42,6 @@ func startNginx(t *testing.T, config *nginxConfig) ingress {
 		config.Modules = luaModules(t, nginx)
 	}
 	config.Dir, config.Web, config.GRPC = t.TempDir(), freeAddr(t), freeAddr(t)
-	config.IsRoot = os.Geteuid() == 0
 	p := start(t, exec.Command(nginx, "-e", "stderr", "-p", config.Dir, "-c", render(t, "nginx.conf", config)))
 	p.untilListening(config.Web)
 	p.untilListening(config.GRPC)
