@@ -188,8 +188,8 @@ func (r *rig) eachWebClient(test func(*testing.T, webClient)) {
 	parent.Run("http2", func(t *testing.T) { test(t, r.webClient(t, r.main, onlyHTTP2())) })
 }
 
-// request takes headers as names and values in turn. Each has a deadline of its
-// own, so that a long series does not fail for being slow.
+// request takes headers as names and values in turn. Each request has its own
+// deadline, so that a long series does not fail for being slow.
 func (c webClient) request(method, path string, body io.Reader, headers ...string) *http.Request {
 	request, err := http.NewRequestWithContext(testkit.Context(c.t), method, c.url+path, body)
 	if err != nil {
