@@ -1,0 +1,54 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/h2"
+	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+)
+
+const tlsHandshake = 0x16
+
+// sniff reads, and shakes hands if the client begins with TLS, until it knows the
+// protocol. It goes by the bytes, whatever ALPN said, and consumes none.
+func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
+	sock := c.sock
+	_ = sock.SetDeadline(time.Now().Add(p.config.HeaderTimeout))
+	defer func() { _ = sock.SetDeadline(time.Time{}) }()
+	preface := []byte(http2.ClientPreface)
+	for err == nil {
+		switch first := sock.Buffered(); {
+		case len(first) > 0 && first[0] == tlsHandshake && !sock.Secure():
+			err = sock.StartTLS(context.Background(), tls.Server, config)
+		case bytes.HasPrefix(first, preface):
+			return true, nil
+		case !bytes.HasPrefix(preface, first):
+			return false, nil
+		default:
+			err = sock.Fill()
+		}
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) && (sock.Secure() || len(sock.Buffered()) > 0) {
+		err = h2.LimitHeaderTimeout
+	}
+	return false, err
+}
+
+// describe returns a copy, because a handover may add TLS while handlers of
+// earlier streams still look at theirs.
+func (p *Proxy) describe(c *client) *origin.Client {
+	client := c.origin
+	client.TLS = c.sock.Secure()
+	if p.config.RequireTLS && !client.TLS {
+		client.Refusal = fault.NeedsTLS
+	}
+	return &client
+}
