@@ -2,6 +2,10 @@ module github.com/splitproxy/splitproxy
 
 go 1.26.8
 
+// Some servers make themselves a certificate with a negative serial number. Go
+// would refuse to parse it, even when told to verify nothing.
+godebug x509negativeserial=1
+
 require (
 	connectrpc.com/connect v1.21.1
 	github.com/agnivade/levenshtein v1.2.2

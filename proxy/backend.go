@@ -27,7 +27,7 @@ const (
 // backend dials one server, and tells the operator when that goes wrong.
 type backend struct {
 	address  address.Backend
-	tls      *tls.Config
+	tls      *backendTLS
 	observer *observe.Observer
 	running  context.Context
 
@@ -53,14 +53,7 @@ func (p *Proxy) newBackend(text string) (*backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &backend{address: parsed, observer: p.observer, running: p.running, tls: &tls.Config{}}
-	if p.config.BackendTLS != nil {
-		b.tls = p.config.BackendTLS.Clone()
-	}
-	if b.tls.ServerName == "" {
-		b.tls.ServerName, _, _ = net.SplitHostPort(parsed.Address)
-	}
-	return b, nil
+	return &backend{address: parsed, observer: p.observer, running: p.running, tls: newBackendTLS(p.config, parsed.Address)}, nil
 }
 
 func (b *backend) connect(ctx context.Context) (net.Conn, error) {
@@ -103,10 +96,7 @@ func (b *backend) open(ctx context.Context, protocol string) (*socket.Conn, erro
 	if !b.address.TLS {
 		return sock, nil
 	}
-	// One protocol only: given the choice, Argo CD takes HTTP/1.1 for gRPC too.
-	config := b.tls.Clone()
-	config.NextProtos = []string{protocol}
-	if err := sock.StartTLS(ctx, tls.Client, config); err != nil {
+	if err := sock.StartTLS(ctx, tls.Client, b.tls.offering(protocol)); err != nil {
 		_ = sock.Close()
 		b.explainHandshake(err)
 		return nil, fmt.Errorf("TLS handshake: %w", err)

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -25,12 +26,27 @@ type Config struct {
 	// BackendTLS configures connections to an https backend. Its NextProtos
 	// is ignored, because each pool offers only its own protocol.
 	BackendTLS *tls.Config
+	// GetBackendTLS, if set, replaces BackendTLS and is called for each new
+	// connection. Sessions are resumed for as long as it returns the same pointer.
+	GetBackendTLS func() *tls.Config
 
 	// GetCertificate supplies the certificate for clients that speak TLS.
 	// Without it, the proxy makes a self-signed one.
 	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	// RequireTLS refuses requests that arrive in plaintext.
 	RequireTLS bool
+	// RedirectToTLS answers web requests that arrive in plaintext with a
+	// redirect to https, and refuses calls that do.
+	RedirectToTLS bool
+	// RefuseTLS serves plaintext only.
+	RefuseTLS bool
+	// TLSMinVersion is tls.VersionTLS12 or tls.VersionTLS13.
+	TLSMinVersion uint16
+	// TLSCiphers are the cipher suites that clients may use with TLS 1.2.
+	TLSCiphers []uint16
+	// GetClientCAs, if set, is called for each handshake, and admits only clients
+	// with a certificate from one of these authorities. It implies RequireTLS.
+	GetClientCAs func() *x509.CertPool
 	// TrustedProxies are the peers whose forwarded headers are kept. Nil
 	// trusts loopback and private ranges; an empty slice trusts nobody.
 	TrustedProxies []netip.Prefix
@@ -83,6 +99,11 @@ func (c Config) withDefaults() Config {
 	c.MaxMessageSize = cmp.Or(c.MaxMessageSize, defaults.MaxMessageSize)
 	c.MessageBudget = cmp.Or(c.MessageBudget, defaults.MessageBudget)
 	c.HeaderTimeout = cmp.Or(c.HeaderTimeout, defaults.HeaderTimeout)
+	c.TLSMinVersion = cmp.Or(c.TLSMinVersion, tls.VersionTLS12)
+	c.RequireTLS = c.RequireTLS || c.GetClientCAs != nil
+	if len(c.TLSCiphers) == 0 {
+		c.TLSCiphers = nil
+	}
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	if c.TrustedProxies == nil {
 		c.TrustedProxies = defaults.TrustedProxies()
@@ -97,6 +118,16 @@ func (c Config) checkLimits() error {
 		notNegative("MaxMessageSize", c.MaxMessageSize), notNegative("MessageBudget", c.MessageBudget),
 		notNegative("HeaderTimeout", c.HeaderTimeout),
 	)
+}
+
+func (c Config) checkTLS() error {
+	switch {
+	case c.RefuseTLS && (c.RequireTLS || c.RedirectToTLS):
+		return errors.New("RefuseTLS contradicts RequireTLS, RedirectToTLS and GetClientCAs")
+	case c.TLSMinVersion != tls.VersionTLS12 && c.TLSMinVersion != tls.VersionTLS13:
+		return fmt.Errorf("TLSMinVersion is %s; want TLS 1.2 or TLS 1.3", tls.VersionName(c.TLSMinVersion))
+	}
+	return nil
 }
 
 func notNegative[T int | time.Duration](field string, value T) error {

@@ -26,10 +26,13 @@ func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
 	preface := []byte(http2.ClientPreface)
 	for err == nil {
 		switch first := sock.Buffered(); {
+		case len(first) > 0 && first[0] == tlsHandshake && p.config.RefuseTLS:
+			err = refuseTLS(sock)
 		case len(first) > 0 && first[0] == tlsHandshake && !sock.Secure():
 			err = sock.StartTLS(context.Background(), tls.Server, config)
+			p.noteUnadmitted(c, err)
 		case bytes.HasPrefix(first, preface):
-			return true, nil
+			return true, checkHTTP2Cipher(sock)
 		case !bytes.HasPrefix(preface, first):
 			return false, nil
 		default:

@@ -15,7 +15,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/splitproxy/splitproxy/internal/admin"
-	"github.com/splitproxy/splitproxy/internal/keypair"
 	"github.com/splitproxy/splitproxy/internal/settings"
 	"github.com/splitproxy/splitproxy/proxy"
 )
@@ -53,6 +52,9 @@ func startSidecar(base settings.Settings) (*sidecar, error) {
 	if err != nil {
 		return nil, usageError{err}
 	}
+	for _, warning := range s.settings.Warnings(os.Environ()) {
+		s.log.Warn(warning)
+	}
 
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -81,18 +83,10 @@ func startSidecar(base settings.Settings) (*sidecar, error) {
 }
 
 func (s *sidecar) newProxy(metrics prometheus.Registerer) (*proxy.Proxy, error) {
-	config, err := s.settings.ProxyConfig()
-	if err != nil {
-		return nil, err
-	}
+	config := s.settings.ProxyConfig()
 	config.Logger, config.Metrics = s.log, metrics
-	if s.settings.TLSCertFile != "" {
-		pair, err := keypair.Load(s.settings.TLSCertFile, s.settings.TLSKeyFile)
-		if err != nil {
-			return nil, err
-		}
-		config.GetCertificate = pair.GetCertificate
-		go pair.Watch(context.Background(), s.log)
+	if err := errors.Join(s.followClientTLS(&config), s.followBackendTLS(&config)); err != nil {
+		return nil, err
 	}
 	return proxy.New(config)
 }

@@ -1,74 +1,63 @@
-// Package keypair keeps a TLS certificate in step with its files.
+// Package keypair keeps certificates, keys and roots in step with their files.
 package keypair
 
 import (
-	"cmp"
-	"context"
 	"crypto/tls"
-	"os"
-	"sync/atomic"
-	"time"
+	"crypto/x509"
+	"errors"
+	"path/filepath"
 
 	"go.uber.org/zap"
 )
 
-// pollPeriod is short beside the minute that the kubelet takes to update a Secret.
-// Reading the files is the one way to see a change however it was made: the
-// kubelet swaps a symbolic link two levels up, which file watchers miss.
-const pollPeriod = time.Second
+// Pair is a certificate chain and its key.
+type Pair = Files[tls.Certificate]
 
-// Pair is a certificate and its key.
-type Pair struct {
-	certFile, keyFile string
-	current           atomic.Pointer[tls.Certificate]
-	lastRead          string
-}
+// Roots is a bundle of certificate authorities.
+type Roots = Files[x509.CertPool]
 
 // Load reads a pair.
 func Load(certFile, keyFile string) (*Pair, error) {
-	p := &Pair{certFile: certFile, keyFile: keyFile}
-	_, err := p.reload()
-	return p, err
+	pair := newPair(certFile, keyFile)
+	_, err := pair.reload()
+	return pair, err
 }
 
-// GetCertificate is for tls.Config.
-func (p *Pair) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return p.current.Load(), nil
+// InDir follows tls.crt and tls.key in a directory, where they may come and go
+// as those of an optional Secret do. The pair can be watched despite an error.
+func InDir(dir string) (*Pair, error) {
+	pair := newPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
+	pair.optional = true
+	_, err := pair.reload()
+	return pair, err
 }
 
-// Watch reloads the pair when its files change, until ctx ends. A broken pair
-// leaves the old one in use, and is logged once.
-func (p *Pair) Watch(ctx context.Context, log *zap.Logger) {
-	for tick := time.Tick(pollPeriod); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		switch changed, err := p.reload(); {
-		case !changed:
-		case err != nil:
-			log.Error("the new certificate is broken; keeping the old one", zap.String("file", p.certFile), zap.Error(err))
-		default:
-			log.Info("reloaded the certificate", zap.String("file", p.certFile), zap.Time("expires", p.current.Load().Leaf.NotAfter))
-		}
+func newPair(certFile, keyFile string) *Pair {
+	return &Pair{
+		what:  "certificate",
+		paths: []string{certFile, keyFile},
+		parse: func(contents [][]byte) (*tls.Certificate, error) {
+			certificate, err := tls.X509KeyPair(contents[0], contents[1])
+			return &certificate, err
+		},
+		describe: func(c *tls.Certificate) zap.Field { return zap.Time("expires", c.Leaf.NotAfter) },
 	}
 }
 
-func (p *Pair) reload() (changed bool, err error) {
-	certPEM, certErr := os.ReadFile(p.certFile)
-	keyPEM, keyErr := os.ReadFile(p.keyFile)
-	read := string(certPEM) + "\x00" + string(keyPEM)
-	if read == p.lastRead {
-		return false, nil
+// LoadRoots reads a bundle.
+func LoadRoots(file string) (*Roots, error) {
+	roots := &Roots{
+		what:  "CA file",
+		paths: []string{file},
+		parse: func(contents [][]byte) (*x509.CertPool, error) {
+			pool := x509.NewCertPool()
+			if !pool.AppendCertsFromPEM(contents[0]) {
+				return nil, errors.New(file + " holds none")
+			}
+			return pool, nil
+		},
+		describe: func(*x509.CertPool) zap.Field { return zap.Skip() },
 	}
-	p.lastRead = read
-	if err := cmp.Or(certErr, keyErr); err != nil {
-		return true, err
-	}
-	certificate, err := tls.X509KeyPair(certPEM, keyPEM)
-	if err == nil {
-		p.current.Store(&certificate)
-	}
-	return true, err
+	_, err := roots.reload()
+	return roots, err
 }

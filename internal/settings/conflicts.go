@@ -5,8 +5,10 @@ import (
 	"strings"
 
 	"github.com/splitproxy/splitproxy/internal/address"
-	"github.com/splitproxy/splitproxy/internal/keypair"
 )
+
+// checker records a problem with the first of names, if bad is true.
+type checker func(bad bool, problem string, names ...string)
 
 // conflicts finds what is wrong beyond a single value's form. It leaves out
 // checks that involve a setting that has failed already.
@@ -38,22 +40,8 @@ func (s *Settings) conflicts(failed map[string]bool) []error {
 	}
 	check(s.Listen == Off && s.WebListen == Off, "is off, and so is "+prefix+"WEB_LISTEN; want at least one", "LISTEN", "WEB_LISTEN")
 
-	plain := !web.TLS && !grpc.TLS
-	const needsHTTPS = "has no effect; want an https:// backend, or leave it unset"
-	check(plain && s.BackendCAFile != "", needsHTTPS, "BACKEND_CA_FILE", "BACKEND", "GRPC_BACKEND")
-	check(plain && s.BackendServerName != "", needsHTTPS, "BACKEND_SERVER_NAME", "BACKEND", "GRPC_BACKEND")
-	check(bool(s.BackendSkipVerify) && s.BackendCAFile != "", "contradicts "+prefix+"BACKEND_CA_FILE; want one or the other", "BACKEND_SKIP_VERIFY")
-	if _, err := s.backendRoots(); err != nil {
-		check(true, err.Error(), "BACKEND_CA_FILE")
-	}
-
-	check(s.TLSCertFile == "" && s.TLSKeyFile != "", "is unset; want it beside "+prefix+"TLS_KEY_FILE", "TLS_CERT_FILE")
-	check(s.TLSKeyFile == "" && s.TLSCertFile != "", "is unset; want it beside "+prefix+"TLS_CERT_FILE", "TLS_KEY_FILE")
-	if s.TLSCertFile != "" && s.TLSKeyFile != "" {
-		if _, err := keypair.Load(s.TLSCertFile, s.TLSKeyFile); err != nil {
-			check(true, fmt.Sprintf("want a PEM certificate that matches %sTLS_KEY_FILE: %v", prefix, err), "TLS_CERT_FILE")
-		}
-	}
+	s.checkBackendTLS(check, !web.TLS && !grpc.TLS)
+	s.checkClientTLS(check)
 
 	check(len(s.GRPCWebOrigins) > 0 && !bool(s.GRPCWeb), "has no effect; want "+prefix+"GRPC_WEB=true beside it", "GRPC_WEB_ORIGINS", "GRPC_WEB")
 	check(bool(s.AccessLog) && (s.LogLevel == "warn" || s.LogLevel == "error"), "has no effect; want "+prefix+"LOG_LEVEL at info or debug", "ACCESS_LOG")

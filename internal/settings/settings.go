@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -19,19 +20,29 @@ const prefix = "SPLITPROXY_"
 // Settings is every setting. No name may end in _PORT or _SERVICE_HOST, because
 // Kubernetes injects such names for each Service.
 type Settings struct {
-	Backend           Backend `env:"BACKEND" help:"the server: host:port, http://…, https://… or unix:///path"`
-	GRPCBackend       Backend `env:"GRPC_BACKEND" help:"where gRPC goes, if not to BACKEND"`
-	BackendCAFile     string  `env:"BACKEND_CA_FILE" help:"PEM roots for an https backend, in place of the system's"`
-	BackendServerName string  `env:"BACKEND_SERVER_NAME" help:"the name in an https backend's certificate, if not its host"`
-	BackendSkipVerify Switch  `env:"BACKEND_SKIP_VERIFY" help:"accept any certificate from an https backend"`
+	Backend           Backend    `env:"BACKEND" help:"the server: host:port, http://…, https://… or unix:///path"`
+	GRPCBackend       Backend    `env:"GRPC_BACKEND" help:"where gRPC goes, if not to BACKEND"`
+	BackendCAFile     string     `env:"BACKEND_CA_FILE" help:"PEM roots for an https backend, in place of the system's"`
+	BackendServerName string     `env:"BACKEND_SERVER_NAME" help:"the name in an https backend's certificate, if not its host"`
+	BackendSkipVerify Switch     `env:"BACKEND_SKIP_VERIFY" help:"accept any certificate from an https backend"`
+	BackendCertFile   string     `env:"BACKEND_CERT_FILE" help:"PEM client certificate to show an https backend"`
+	BackendKeyFile    string     `env:"BACKEND_KEY_FILE" help:"its PEM key"`
+	ServerInsecure    ArgoSwitch `env:"SERVER_INSECURE" help:"Argo CD's server.insecure: true turns TLS off on both sides, whatever else is set"`
 
 	Listen         Listen   `env:"LISTEN" help:"the main port, safe in a pool that protocols share; or off"`
 	WebListen      Listen   `env:"WEB_LISTEN" help:"the web port, which keeps HTTP/1.1 alive; or off"`
 	AdminListen    Listen   `env:"ADMIN_LISTEN" help:"/livez, /readyz and /metrics; or off"`
 	TrustedProxies Networks `env:"TRUSTED_PROXIES" help:"CIDRs whose forwarded headers are kept; or none"`
-	TLSCertFile    string   `env:"TLS_CERT_FILE" help:"PEM certificate, reloaded when it changes; self-signed without one"`
-	TLSKeyFile     string   `env:"TLS_KEY_FILE" help:"its PEM key"`
-	TLSRequired    Switch   `env:"TLS_REQUIRED" help:"refuse plaintext on the main and web ports"`
+
+	TLSAccept       Switch     `env:"TLS_ACCEPT" help:"take TLS on the main and web ports"`
+	TLSCertFile     string     `env:"TLS_CERT_FILE" help:"PEM certificate, reloaded when it changes; self-signed without one"`
+	TLSKeyFile      string     `env:"TLS_KEY_FILE" help:"its PEM key"`
+	TLSCertDirs     Dirs       `env:"TLS_CERT_DIRS" help:"or directories, of which the first with tls.crt and tls.key is used"`
+	TLSMinVersion   TLSVersion `env:"TLS_MIN_VERSION" help:"1.2 or 1.3"`
+	TLSCiphers      Ciphers    `env:"TLS_CIPHERS" help:"cipher suites for TLS 1.2, separated by colons; Go's own without any"`
+	TLSClientCAFile string     `env:"TLS_CLIENT_CA_FILE" help:"admit only clients with a certificate from these PEM roots"`
+	TLSRedirect     Switch     `env:"TLS_REDIRECT" help:"redirect plaintext web requests to https, and refuse plaintext calls"`
+	TLSRequired     Switch     `env:"TLS_REQUIRED" help:"refuse plaintext on the main and web ports"`
 
 	GRPCMode       Mode    `env:"GRPC_MODE" help:"frame or message"`
 	GRPCWeb        Switch  `env:"GRPC_WEB" help:"translate gRPC-Web to native gRPC"`
@@ -62,6 +73,8 @@ func Defaults() Settings {
 		WebListen:      ":7081",
 		AdminListen:    ":7090",
 		TrustedProxies: defaults.TrustedProxies(),
+		TLSAccept:      true,
+		TLSMinVersion:  tls.VersionTLS12,
 		GRPCMode:       frameMode,
 		MaxConnections: defaults.MaxConnections,
 		MaxCalls:       defaults.MaxCalls,
@@ -82,7 +95,12 @@ func Defaults() Settings {
 func (s *Settings) Read(environ []string) error {
 	values := env.ToMap(environ)
 	for name, value := range values {
-		values[name] = strings.TrimSpace(value)
+		if name != serverInsecure {
+			values[name] = strings.TrimSpace(value)
+		}
+	}
+	if isArgoTrue(values[serverInsecure]) {
+		dropTLS(values)
 	}
 	var problems []error
 	failed := make(map[string]bool)

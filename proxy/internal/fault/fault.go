@@ -39,7 +39,7 @@ var (
 	NeedsHTTP2 = &Fault{http.StatusHTTPVersionNotSupported, codes.Unavailable, "",
 		"gRPC arrived over HTTP/1, but the hop in front must speak HTTP/2 to this port: " +
 			"set backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"}
-	NeedsTLS      = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this port takes only TLS (SPLITPROXY_TLS_REQUIRED)"}
+	NeedsTLS      = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this port takes only TLS (SPLITPROXY_TLS_REQUIRED or SPLITPROXY_TLS_CLIENT_CA_FILE)"}
 	NoTunnels     = &Fault{http.StatusNotImplemented, codes.Internal, "", "CONNECT is supported only for WebSockets"}
 	BrokenBody    = &Fault{http.StatusBadRequest, codes.Internal, "", "the request body is malformed or incomplete"}
 	ForeignOrigin = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this origin may not make gRPC-Web calls (SPLITPROXY_GRPC_WEB_ORIGINS)"}

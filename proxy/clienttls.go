@@ -1,0 +1,91 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"slices"
+
+	"github.com/splitproxy/splitproxy/internal/selfsigned"
+)
+
+// http2Ciphers are the ciphers of TLS 1.2 that Go has and RFC 9113 allows.
+var http2Ciphers = []uint16{
+	tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+	tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+	tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+}
+
+// fitForHTTP2 narrows a list of ciphers, in which nil means Go's own.
+func fitForHTTP2(ciphers []uint16) []uint16 {
+	return slices.DeleteFunc(slices.Clone(http2Ciphers), func(id uint16) bool { return ciphers != nil && !slices.Contains(ciphers, id) })
+}
+
+func (p *Proxy) configureTLS() error {
+	if err := p.config.checkTLS(); err != nil {
+		return err
+	}
+	if p.config.GetCertificate == nil && !p.config.RefuseTLS {
+		certificate, err := selfsigned.New(p.config.TLSCiphers)
+		if err != nil {
+			return err
+		}
+		p.config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate, nil }
+	}
+	p.tls = &tls.Config{GetConfigForClient: p.offerHTTP2}
+	p.http1TLS = &tls.Config{GetConfigForClient: p.offerHTTP1}
+	return nil
+}
+
+// offerHTTP1 returns the config for one handshake, with the certificate and the
+// authorities of this moment. crypto/tls resumes a session only if those
+// authorities still vouch for its client.
+func (p *Proxy) offerHTTP1(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	certificate, err := p.config.GetCertificate(hello)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{
+		MinVersion:   p.config.TLSMinVersion,
+		CipherSuites: p.config.TLSCiphers,
+		NextProtos:   []string{"http/1.1", "http/1.0"},
+		// One set of ticket keys, which crypto/tls rotates, serves every handshake.
+		WrapSession:   p.tls.EncryptTicket,
+		UnwrapSession: p.tls.DecryptTicket,
+	}
+	if certificate != nil {
+		config.Certificates = []tls.Certificate{*certificate}
+	}
+	if p.config.GetClientCAs != nil {
+		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, p.config.GetClientCAs()
+		if config.ClientCAs == nil { // which would admit any certificate that the system trusts
+			return nil, errors.New("GetClientCAs returned nil")
+		}
+	}
+	return config, nil
+}
+
+// offerHTTP2 adds HTTP/2 if the handshake can end on a cipher that is fit for
+// it. crypto/tls chooses the protocol and the cipher without regard to each other.
+func (p *Proxy) offerHTTP2(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	config, err := p.offerHTTP1(hello)
+	if err != nil || !slices.Contains(hello.SupportedProtos, "h2") {
+		return config, err
+	}
+	if !slices.Contains(hello.SupportedVersions, tls.VersionTLS13) {
+		fit := fitForHTTP2(config.CipherSuites)
+		if !sharesCipher(hello, fit, config.Certificates) {
+			return config, nil
+		}
+		config.CipherSuites = fit
+	}
+	config.NextProtos = slices.Insert(config.NextProtos, 0, "h2")
+	return config, nil
+}
+
+// sharesCipher reports whether the client offers one of ciphers that our key can serve.
+func sharesCipher(hello *tls.ClientHelloInfo, ciphers []uint16, certificates []tls.Certificate) bool {
+	narrowed := *hello
+	narrowed.ServerName = "" // the name is for the client to judge
+	narrowed.CipherSuites = slices.DeleteFunc(slices.Clone(ciphers), func(id uint16) bool { return !slices.Contains(hello.CipherSuites, id) })
+	return len(certificates) > 0 && narrowed.SupportsCertificate(&certificates[0]) == nil
+}

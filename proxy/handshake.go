@@ -1,0 +1,52 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"slices"
+
+	"go.uber.org/zap"
+	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+)
+
+// refuseTLS answers a hello in plaintext, which a TLS client reports more
+// clearly than a bare close.
+func refuseTLS(sock *socket.Conn) error {
+	_, _ = io.WriteString(sock, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n"+
+		"splitproxy: this port takes no TLS (SPLITPROXY_TLS_ACCEPT)\n")
+	sock.Linger(refusalTimeout)
+	return errors.New("the client began TLS, which is turned off")
+}
+
+// checkHTTP2Cipher turns away a client that speaks HTTP/2 over a cipher for
+// which ALPN would not have offered it.
+func checkHTTP2Cipher(sock *socket.Conn) error {
+	secure, ok := sock.Conn.(*tls.Conn)
+	if !ok {
+		return nil
+	}
+	state := secure.ConnectionState()
+	if state.Version >= tls.VersionTLS13 || slices.Contains(http2Ciphers, state.CipherSuite) {
+		return nil
+	}
+	err := errors.New("splitproxy: HTTP/2 is forbidden over " + tls.CipherSuiteName(state.CipherSuite))
+	framer := http2.NewFramer(sock, nil)
+	_ = framer.WriteSettings()
+	_ = framer.WriteGoAway(0, http2.ErrCodeInadequateSecurity, []byte(err.Error()))
+	sock.Linger(refusalTimeout)
+	return err
+}
+
+// noteUnadmitted logs a handshake that we ended while client certificates are
+// asked for. The ingress itself learns no more than an alert's number.
+func (p *Proxy) noteUnadmitted(c *client, err error) {
+	_, hungUp := errors.AsType[net.Error](err)
+	if err == nil || p.config.GetClientCAs == nil || hungUp || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return
+	}
+	p.observer.Log.Warn("refused a client's TLS handshake", zap.String("peer", c.origin.IP), zap.Error(err))
+}
