@@ -62,7 +62,11 @@ func (p *Proxy) admit(conn net.Conn, port origin.Port) {
 	}
 	p.observer.Connections.Inc()
 	go func() {
-		p.serve(c)
+		if p.learnPeer(c) {
+			p.serve(c)
+		} else {
+			_ = conn.Close()
+		}
 		p.observer.Connections.Dec()
 		p.clients.remove(c)
 	}()

@@ -50,6 +50,11 @@ type Config struct {
 	// TrustedProxies are the peers whose forwarded headers are kept. Nil
 	// trusts loopback and private ranges; an empty slice trusts nobody.
 	TrustedProxies []netip.Prefix
+	// AcceptProxyHeader lets a trusted proxy begin a connection with a header
+	// of the PROXY protocol, whose source then counts as the peer.
+	AcceptProxyHeader bool
+	// RequireProxyHeader accepts that header, and closes connections without it.
+	RequireProxyHeader bool
 
 	// MessageMode forwards gRPC as whole messages, through grpc-go, instead
 	// of relaying frames.
@@ -101,6 +106,7 @@ func (c Config) withDefaults() Config {
 	c.HeaderTimeout = cmp.Or(c.HeaderTimeout, defaults.HeaderTimeout)
 	c.TLSMinVersion = cmp.Or(c.TLSMinVersion, tls.VersionTLS12)
 	c.RequireTLS = c.RequireTLS || c.GetClientCAs != nil
+	c.AcceptProxyHeader = c.AcceptProxyHeader || c.RequireProxyHeader
 	if len(c.TLSCiphers) == 0 {
 		c.TLSCiphers = nil
 	}

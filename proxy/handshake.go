@@ -48,5 +48,5 @@ func (p *Proxy) noteUnadmitted(c *client, err error) {
 	if err == nil || p.config.GetClientCAs == nil || hungUp || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return
 	}
-	p.observer.Log.Warn("refused a client's TLS handshake", zap.String("peer", c.origin.IP), zap.Error(err))
+	p.warnOfPeer(c, "refused a client's TLS handshake", zap.Error(err))
 }

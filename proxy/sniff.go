@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"go.uber.org/zap"
 	"golang.org/x/net/http2"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
@@ -34,15 +35,25 @@ func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
 		case bytes.HasPrefix(first, preface):
 			return true, checkHTTP2Cipher(sock)
 		case !bytes.HasPrefix(preface, first):
+			p.noteStrayProxyHeader(c)
 			return false, nil
 		default:
 			err = sock.Fill()
 		}
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) && (sock.Secure() || len(sock.Buffered()) > 0) {
-		err = h2.LimitHeaderTimeout
+	return false, asTimeout(err, sock.Secure() || len(sock.Buffered()) > 0)
+}
+
+// asTimeout blames the limit for a deadline, unless the client never began.
+func asTimeout(err error, begun bool) error {
+	if begun && errors.Is(err, os.ErrDeadlineExceeded) {
+		return h2.LimitHeaderTimeout
 	}
-	return false, err
+	return err
+}
+
+func (p *Proxy) warnOfPeer(c *client, problem string, detail zap.Field) {
+	p.observer.Log.Warn(problem, zap.String("peer", c.origin.IP), detail)
 }
 
 // describe returns a copy, because a handover may add TLS while handlers of

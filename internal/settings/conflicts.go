@@ -43,6 +43,7 @@ func (s *Settings) conflicts(failed map[string]bool) []error {
 	s.checkBackendTLS(check, !web.TLS && !grpc.TLS)
 	s.checkClientTLS(check)
 
+	check(s.ProxyProtocol != refused && len(s.TrustedProxies) == 0, "has no sender; want the load balancer in "+prefix+"TRUSTED_PROXIES", "PROXY_PROTOCOL", "TRUSTED_PROXIES")
 	check(len(s.GRPCWebOrigins) > 0 && !bool(s.GRPCWeb), "has no effect; want "+prefix+"GRPC_WEB=true beside it", "GRPC_WEB_ORIGINS", "GRPC_WEB")
 	check(bool(s.AccessLog) && (s.LogLevel == "warn" || s.LogLevel == "error"), "has no effect; want "+prefix+"LOG_LEVEL at info or debug", "ACCESS_LOG")
 	check(s.HeaderTimeout == 0, "want a time above 0", "HEADER_TIMEOUT")

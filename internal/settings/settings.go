@@ -33,6 +33,7 @@ type Settings struct {
 	WebListen      Listen   `env:"WEB_LISTEN" help:"the web port, which keeps HTTP/1.1 alive; or off"`
 	AdminListen    Listen   `env:"ADMIN_LISTEN" help:"/livez, /readyz and /metrics; or off"`
 	TrustedProxies Networks `env:"TRUSTED_PROXIES" help:"CIDRs whose forwarded headers are kept; or none"`
+	ProxyProtocol  Demand   `env:"PROXY_PROTOCOL" help:"read a PROXY header from trusted proxies: true, optional or false"`
 
 	TLSAccept       Switch     `env:"TLS_ACCEPT" help:"take TLS on the main and web ports"`
 	TLSCertFile     string     `env:"TLS_CERT_FILE" help:"PEM certificate, reloaded when it changes; self-signed without one"`
@@ -73,6 +74,7 @@ func Defaults() Settings {
 		WebListen:      ":7081",
 		AdminListen:    ":7090",
 		TrustedProxies: defaults.TrustedProxies(),
+		ProxyProtocol:  refused,
 		TLSAccept:      true,
 		TLSMinVersion:  tls.VersionTLS12,
 		GRPCMode:       frameMode,

@@ -73,6 +73,23 @@ func (s *Switch) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// Demand is a Switch that may also be optional.
+type Demand string
+
+const (
+	refused  Demand = "false"
+	optional Demand = "optional"
+	required Demand = "true"
+)
+
+func (d *Demand) UnmarshalText(text []byte) error {
+	var on Switch
+	if on.UnmarshalText(text) == nil {
+		text = strconv.AppendBool(nil, bool(on))
+	}
+	return choose(d, text, required, optional, refused)
+}
+
 // Backend is a backend's address.
 type Backend string
 

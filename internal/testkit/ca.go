@@ -58,6 +58,16 @@ func (ca *CA) Issue(t testing.TB, hosts ...string) tls.Certificate {
 	return sign(t, template, &ca.root)
 }
 
+// IssueClient returns a client certificate with this common name.
+func (ca *CA) IssueClient(t testing.TB, name string) tls.Certificate {
+	t.Helper()
+	return sign(t, &x509.Certificate{
+		Subject:     pkix.Name{CommonName: name},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, &ca.root)
+}
+
 // File writes the authority's certificate as PEM and returns the file's path.
 func (ca *CA) File(t testing.TB) string {
 	t.Helper()

@@ -49,6 +49,9 @@ func New(port Port, remote net.Addr, trusted []netip.Prefix) Client {
 	}
 }
 
+// Trusted reports whether the peer is one of the trusted proxies.
+func (c *Client) Trusted() bool { return c.trusted }
+
 const (
 	forwardedFor   = "X-Forwarded-For"
 	forwardedProto = "X-Forwarded-Proto"
