@@ -42,6 +42,7 @@ linters:
           allow:
             - github.com/splitproxy/splitproxy/internal/address
             - github.com/splitproxy/splitproxy/internal/defaults
+            - github.com/splitproxy/splitproxy/internal/logqueue
             - github.com/splitproxy/splitproxy/internal/selfsigned
           deny:
             - {pkg: github.com/splitproxy/splitproxy/internal, desc: the library does not import the command's packages}

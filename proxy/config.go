@@ -82,7 +82,8 @@ type Config struct {
 	// headers, counted from their first byte.
 	HeaderTimeout time.Duration
 
-	// Logger receives the proxy's log. Nil discards it.
+	// Logger receives the proxy's log. Nil discards it. Lines reach it from a
+	// bounded queue, on another goroutine, and Shutdown waits a second for the last.
 	Logger *zap.Logger
 	// AccessLog adds one line for each request.
 	AccessLog bool

@@ -12,7 +12,7 @@ import (
 
 // logLines returns the entries that contain text, each with its fields.
 func (r *rig) logLines(text string) (lines []string) {
-	for _, entry := range r.logs.All() {
+	for _, entry := range r.logged() {
 		if line := fmt.Sprint(entry.Message, entry.ContextMap()); strings.Contains(line, text) {
 			lines = append(lines, line)
 		}

@@ -21,6 +21,7 @@ import (
 	"net"
 	"sync"
 
+	"github.com/splitproxy/splitproxy/internal/logqueue"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/message"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
@@ -48,7 +49,7 @@ type Proxy struct {
 	// accepting ends when Shutdown begins, and running when it is done.
 	accepting, running      context.Context
 	stopAccepting, stopRest context.CancelFunc
-	closePaths              func()
+	closePaths, flushLog    func()
 }
 
 // New returns a proxy, which holds resources until Shutdown.
@@ -57,7 +58,14 @@ func New(config Config) (*Proxy, error) {
 	if err := config.checkLimits(); err != nil {
 		return nil, err
 	}
+	log, logQueue := logqueue.Wrap(config.Logger)
+	flushLog := func() {}
+	if log != config.Logger { // otherwise the queue is the command's, and so is the flush
+		flushLog = func() { _ = logQueue.Flush() }
+	}
+	config.Logger = log
 	p := &Proxy{
+		flushLog: flushLog,
 		config:   config,
 		observer: observe.New(config.Logger, config.AccessLog),
 		budget:   budget.New(config.BufferBudget),
@@ -66,6 +74,7 @@ func New(config Config) (*Proxy, error) {
 	p.accepting, p.stopAccepting = context.WithCancel(context.Background())
 	p.running, p.stopRest = context.WithCancel(context.Background())
 	p.observer.WatchBuffers(p.budget.Held)
+	p.observer.WatchLog(logQueue.Dropped)
 	if err := errors.Join(p.configureTLS(), p.configureBackends()); err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/splitproxy/splitproxy/internal/logqueue"
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy"
 )
@@ -95,8 +96,9 @@ func (top topology) start(t testing.TB, options ...func(*rig)) *rig {
 		r.config.GRPCBackend, r.config.Backend = r.main, r.web
 	}
 	core, logs := observer.New(zap.InfoLevel)
-	r.logs, r.config.Logger, r.config.Metrics = logs, zap.New(core), r.metrics
-	t.Cleanup(r.checkNothingHeld) // runs after the Shutdown that serve adds
+	r.logs, r.config.Metrics = logs, r.metrics
+	r.config.Logger, _ = logqueue.Wrap(zap.New(core)) // as the command does, so that logged can flush it
+	t.Cleanup(r.checkNothingHeld)                     // runs after the Shutdown that serve adds
 	r.serve()
 	return r
 }
@@ -125,6 +127,12 @@ func listen(t testing.TB) net.Listener {
 	testkit.Check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
+}
+
+// logged returns every entry so far, those that were still queued included.
+func (r *rig) logged() []observer.LoggedEntry {
+	testkit.Eventually(r.t, "the log's queue to empty", func() bool { return r.config.Logger.Sync() == nil })
+	return r.logs.All()
 }
 
 // checkNothingHeld makes every test a test for leaks in the proxy's accounts.

@@ -142,7 +142,7 @@ func silentConnectionCostsNothing(t *testing.T, top topology) {
 	}
 	r.wantServing()
 	testkit.Check(t, r.proxy.Shutdown(testkit.Context(t)))
-	for _, entry := range r.logs.All() {
+	for _, entry := range r.logged() {
 		if entry.Level > zap.InfoLevel {
 			t.Errorf("the log has %s %q", entry.Level, entry.Message)
 		}

@@ -19,6 +19,7 @@ const (
 // breaks the remaining web transfers and returns ctx's error.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.stopAccepting()
+	defer p.flushLog()
 	defer p.closePaths()
 	defer p.clients.close()
 	busy := p.drain(ctx, quietTicks)

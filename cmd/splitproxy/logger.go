@@ -1,14 +1,21 @@
 package main
 
 import (
+	"fmt"
 	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/splitproxy/splitproxy/internal/logqueue"
 	"github.com/splitproxy/splitproxy/internal/settings"
 )
 
+// newLogger returns a logger that never waits for standard error, but in Sync.
 func newLogger(level settings.Level, format settings.Format) *zap.Logger {
 	config := zap.NewProductionEncoderConfig()
 	config.EncodeTime = zapcore.RFC3339NanoTimeEncoder
@@ -18,5 +25,23 @@ func newLogger(level settings.Level, format settings.Format) *zap.Logger {
 		encoder = zapcore.NewConsoleEncoder(config)
 	}
 	threshold, _ := zapcore.ParseLevel(string(level)) // settings admits no other
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), threshold))
+	signal.Ignore(syscall.SIGPIPE)                    // or Go would end the process when the log's reader goes
+	log, _ := logqueue.Wrap(zap.New(zapcore.NewCore(encoder, os.Stderr, threshold)))
+	return log
+}
+
+// printLast writes the process's last words. It gives up on a standard error that
+// nobody reads, which would otherwise keep the process from ending.
+func printLast(text string, patience time.Duration) {
+	printed := make(chan struct{})
+	go func() {
+		defer close(printed)
+		for line := range strings.SplitSeq(text, "\n") {
+			fmt.Fprintln(os.Stderr, "splitproxy:", line)
+		}
+	}()
+	select {
+	case <-printed:
+	case <-time.After(patience):
+	}
 }

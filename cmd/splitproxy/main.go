@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/splitproxy/splitproxy/internal/admin"
 	"github.com/splitproxy/splitproxy/internal/check"
@@ -42,9 +43,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintln(os.Stderr, "splitproxy:", line)
-	}
+	printLast(err.Error(), 5*time.Second)
 	if _, ok := errors.AsType[usageError](err); ok {
 		os.Exit(2)
 	}
@@ -88,7 +87,7 @@ func interruptible() context.Context {
 		<-signals
 		cancel()
 		<-signals
-		fmt.Fprintln(os.Stderr, "splitproxy: second signal, exiting at once")
+		printLast("second signal, exiting at once", 200*time.Millisecond)
 		os.Exit(1)
 	}()
 	return ctx

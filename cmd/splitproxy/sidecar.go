@@ -42,10 +42,15 @@ func runProxy(ctx context.Context) error {
 
 // startSidecar overrides base from the environment, and starts serving. All that
 // it starts, a failure included, ends with the process.
-func startSidecar(base settings.Settings) (*sidecar, error) {
+func startSidecar(base settings.Settings) (started *sidecar, err error) {
 	s := &sidecar{settings: base, failed: make(chan error, 2)}
-	err := s.settings.Read(os.Environ())
+	err = s.settings.Read(os.Environ())
 	s.log = newLogger(s.settings.LogLevel, s.settings.LogFormat)
+	defer func() {
+		if started == nil {
+			_ = s.log.Sync()
+		}
+	}()
 	for _, stray := range settings.Strays(os.Environ()) {
 		s.log.Warn("unknown setting, ignored", zap.String("name", stray.Name), zap.String("nearest", stray.Nearest))
 	}
@@ -122,6 +127,7 @@ func (s *sidecar) ready(ctx context.Context) error {
 // serveUntil serves until ctx ends, and then drains. The admin port stays open
 // to the end, so that the drain can be watched.
 func (s *sidecar) serveUntil(ctx context.Context) error {
+	defer func() { _ = s.log.Sync() }()
 	select {
 	case err := <-s.failed:
 		return err
