@@ -11,9 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/splitproxy/splitproxy/internal/address"
+	"github.com/splitproxy/splitproxy/proxy/internal/health"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
@@ -28,67 +27,56 @@ const (
 type backend struct {
 	address  address.Backend
 	tls      *backendTLS
+	health   *health.Monitor
 	observer *observe.Observer
 	running  context.Context
 
-	down         atomic.Bool
 	nextTLSCheck atomic.Int64 // Unix seconds
 }
 
-func (p *Proxy) configureBackends() (err error) {
-	if p.webBackend, err = p.newBackend(p.config.Backend); err != nil {
+func (p *Proxy) configureBackends() error {
+	web, err := address.ParseBackend(p.config.Backend)
+	if err != nil {
 		return fmt.Errorf("backend: %w", err)
 	}
-	if p.grpcBackend, err = p.newBackend(p.config.GRPCBackend); err != nil {
+	grpc, err := address.ParseBackend(p.config.GRPCBackend)
+	if err != nil {
 		return fmt.Errorf("gRPC backend: %w", err)
 	}
-	if p.grpcBackend.address == p.webBackend.address {
-		p.grpcBackend = p.webBackend
+	p.webBackend = p.newBackend(web, "http/1.1")
+	p.grpcBackend = p.webBackend
+	if grpc != web {
+		p.grpcBackend = p.newBackend(grpc, "h2")
 	}
+	p.observer.WatchBackend(func() bool { return p.webBackend.health.Up() && p.grpcBackend.health.Up() })
 	return nil
 }
 
-func (p *Proxy) newBackend(text string) (*backend, error) {
-	parsed, err := address.ParseBackend(text)
-	if err != nil {
-		return nil, err
-	}
-	return &backend{address: parsed, observer: p.observer, running: p.running, tls: newBackendTLS(p.config, parsed.Address)}, nil
+// newBackend takes the protocol that the server is sure to be sent.
+func (p *Proxy) newBackend(at address.Backend, protocol string) *backend {
+	b := &backend{address: at, observer: p.observer, running: p.running, tls: newBackendTLS(p.config, at.Address)}
+	config := func() *tls.Config { return b.tls.offering(protocol) }
+	b.health = health.NewMonitor(at, config, protocol == "h2", p.config.Logger, p.observer.Log)
+	return b
 }
 
-func (b *backend) connect(ctx context.Context) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, b.address.Network, b.address.Address)
-}
-
-// probe connects and hangs up. It sends nothing, so the server logs no request.
-func (b *backend) probe(ctx context.Context) error {
-	conn, err := b.connect(ctx)
-	if err != nil {
-		return fmt.Errorf("the backend does not accept connections: %w", err)
-	}
-	return conn.Close()
-}
-
-// dial connects for one pool. It logs a change of state, not each failure.
+// dial connects for one pool.
 func (b *backend) dial(ctx context.Context, protocol string, counters observe.Pool) (*socket.Conn, error) {
 	sock, err := b.open(ctx, protocol)
 	switch {
 	case err == nil:
 		counters.Dials.Inc()
-		if b.down.Swap(false) {
-			b.observer.Log.Info("the backend is reachable again", zap.String("backend", b.address.Address))
-		}
-	case !errors.Is(ctx.Err(), context.Canceled):
+	case errors.Is(ctx.Err(), context.Canceled):
+		return nil, err
+	default:
 		counters.FailedDials.Inc()
-		if !b.down.Swap(true) {
-			b.observer.Log.Warn("the backend is unreachable", zap.String("backend", b.address.Address), zap.Error(err))
-		}
 	}
+	b.health.Dialed(err)
 	return sock, err
 }
 
 func (b *backend) open(ctx context.Context, protocol string) (*socket.Conn, error) {
-	conn, err := b.connect(ctx)
+	conn, err := new(net.Dialer).DialContext(ctx, b.address.Network, b.address.Address)
 	if err != nil {
 		return nil, err
 	}
@@ -108,6 +96,7 @@ func (b *backend) explainHandshake(err error) {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
+	case b.health.Watching(): // its probe names the cure
 	case unverified:
 		b.observer.Hint(observe.BackendUnverified)
 	case notTLS, errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET): // cmux just hangs up
@@ -118,6 +107,10 @@ func (b *backend) explainHandshake(err error) {
 // suspectTLS is called when a plaintext backend hangs up on us or redirects us
 // to https. A handshake, which carries no request, settles whether TLS is why.
 func (b *backend) suspectTLS() {
+	if b.health.Watching() {
+		b.health.Doubt()
+		return
+	}
 	now, next := time.Now(), b.nextTLSCheck.Load()
 	if b.address.TLS || b.running.Err() != nil || now.Unix() < next ||
 		!b.nextTLSCheck.CompareAndSwap(next, now.Add(tlsCheckPeriod).Unix()) {

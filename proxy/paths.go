@@ -54,7 +54,7 @@ func (p *Proxy) newRelay() *relay.Relay {
 		conn := h2.NewClient(sock, p.budget)
 		go func() {
 			err := conn.Settle(p.running)
-			if errors.Is(err, h2.ErrHTTP1) {
+			if errors.Is(err, h2.ErrHTTP1) && p.grpcBackend.health.Up() { // nginx says so too if it wants TLS
 				p.observer.Hint(observe.BackendLacksHTTP2)
 			}
 			if err != nil {

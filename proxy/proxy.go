@@ -113,14 +113,23 @@ func (p *Proxy) Serve(main, web net.Listener) error {
 	return errors.Join(errs[:]...)
 }
 
-// Ready reports whether the backend accepts connections, and if not, why.
+// Ready reports whether the backend can be used as it is configured. If not, the
+// error gives the cause and, for a mistake such as the wrong scheme, the cure.
+//
+// From the first call until Shutdown, the proxy also probes once a second by
+// itself, on a connection that it keeps open. If ctx ends before a probe does, the
+// last finding stands.
 func (p *Proxy) Ready(ctx context.Context) error {
 	if p.accepting.Err() != nil {
 		return errors.New("the proxy is shutting down")
 	}
-	err := p.webBackend.probe(ctx)
+	p.webBackend.health.Watch(p.running)
+	p.grpcBackend.health.Watch(p.running)
+	err := p.webBackend.health.Check(ctx)
 	if err == nil && p.grpcBackend != p.webBackend {
-		err = p.grpcBackend.probe(ctx)
+		if err = p.grpcBackend.health.Check(ctx); err != nil {
+			return fmt.Errorf("gRPC backend: %w", err)
+		}
 	}
 	return err
 }

@@ -84,6 +84,7 @@ func startSidecar(base settings.Settings) (started *sidecar, err error) {
 		zap.String("main", addressOf(s.mainPort)), zap.String("web", addressOf(s.webPort)), zap.String("admin", addressOf(s.adminPort)),
 		zap.String("backend", string(s.settings.Backend)), zap.String("grpc_mode", string(s.settings.GRPCMode)),
 		zap.String("version", buildVersion()))
+	go func() { _ = s.proxy.Ready(context.Background()) }() // starts the probes
 	return s, nil
 }
 

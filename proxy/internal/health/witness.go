@@ -1,0 +1,161 @@
+package health
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+)
+
+const (
+	userAgent = "splitproxy-probe"
+	maxAnswer = 64 << 10
+	// moment is the wait for bytes that are on their way, if they come at all.
+	moment = 100 * time.Millisecond
+)
+
+// witness is a connection that is kept open. While the server leaves it so, the
+// server is still the one that was examined, and asking costs it nothing.
+type witness struct {
+	sock   *socket.Conn
+	framer *http2.Framer // nil unless it speaks HTTP/2
+	spent  bool          // its answer has no clean end, or said that it is the last
+}
+
+// answer is what a server said. Its status is zero if it spoke only of the connection.
+type answer struct {
+	status         int
+	location, body string
+}
+
+// askHTTP1 sends OPTIONS, which is safe, and which a file server does not log as a
+// missing file. The target is not *, which net/http answers ahead of any redirect
+// and nginx calls invalid. The forwarded scheme leaves only redirects that no
+// ingress could prevent.
+func (w *witness) askHTTP1(host string) (answer, error) {
+	// If this fails, the read says why.
+	_, _ = fmt.Fprintf(w.sock, "OPTIONS / HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nX-Forwarded-Proto: https\r\n\r\n", host, userAgent)
+	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(w.sock, maxAnswer)), nil)
+	if err != nil {
+		return answer{}, err
+	}
+	_ = w.sock.SetDeadline(time.Now().Add(moment))
+	body, err := io.ReadAll(response.Body)
+	w.spent = err != nil || response.Close
+	return answer{response.StatusCode, response.Header.Get("Location"), string(body)}, nil
+}
+
+// greetHTTP2 exchanges settings, which no server takes for a request.
+func (w *witness) greetHTTP2() error {
+	w.framer = http2.NewFramer(w.sock, w.sock)
+	w.framer.SetMaxReadFrameSize(16 << 10)
+	w.framer.ReadMetaHeaders, w.framer.MaxHeaderListSize = hpack.NewDecoder(4096, nil), maxAnswer
+	_, _ = io.WriteString(w.sock, http2.ClientPreface)
+	_ = w.framer.WriteSettings()
+	_, err := w.readFrame()
+	return err
+}
+
+// askHTTP2 is askHTTP1 for a connection that has been greeted.
+func (w *witness) askHTTP2(host string) (got answer, err error) {
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	for _, field := range [][2]string{{":method", "OPTIONS"}, {":scheme", "https"}, {":authority", host}, {":path", "/"}, {"user-agent", userAgent}} {
+		_ = encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]})
+	}
+	_ = w.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true})
+	for ended := false; !ended && len(got.body) < maxAnswer; {
+		frame, err := w.readFrame()
+		switch frame := frame.(type) {
+		case nil:
+			return got, err
+		case *http2.MetaHeadersFrame:
+			got.status, _ = strconv.Atoi(frame.PseudoValue("status"))
+			ended = frame.StreamEnded() || got.status != http.StatusBadRequest
+		case *http2.DataFrame:
+			got.body += string(frame.Data())
+			ended = frame.StreamEnded()
+		case *http2.RSTStreamFrame:
+			ended = true
+		}
+	}
+	return got, nil
+}
+
+var errGoingAway = errors.New("the server sent GOAWAY")
+
+func (w *witness) readFrame() (http2.Frame, error) {
+	frame, err := w.framer.ReadFrame()
+	if err != nil {
+		return nil, err
+	}
+	switch frame := frame.(type) {
+	case *http2.SettingsFrame:
+		if !frame.IsAck() {
+			_ = w.framer.WriteSettingsAck()
+		}
+	case *http2.PingFrame:
+		if !frame.IsAck() {
+			_ = w.framer.WritePing(true, frame.Data)
+		}
+	case *http2.GoAwayFrame:
+		return nil, errGoingAway
+	}
+	return frame, nil
+}
+
+func (w *witness) agreedOnHTTP2() bool {
+	return w.sock.Conn.(*tls.Conn).ConnectionState().NegotiatedProtocol == "h2"
+}
+
+// endWith closes the connection if ctx ends before stop is called.
+func (w *witness) endWith(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = w.sock.Close() })
+}
+
+// speaksFirst reports whether the server sends before it is asked, as grpc-go does.
+func (w *witness) speaksFirst() bool {
+	_ = w.sock.SetDeadline(time.Now().Add(moment / 2))
+	_ = w.sock.Fill()
+	_ = w.sock.SetDeadline(time.Now().Add(answerTimeout))
+	return !w.sock.Quiet() && len(w.sock.Buffered()) > 0
+}
+
+// stands reports whether the server still keeps the connection. It asks the socket
+// itself, so it knows of a close that happened just before.
+func (w *witness) stands() bool {
+	if w == nil || w.spent {
+		return false
+	}
+	_ = w.sock.SetDeadline(time.Now().Add(answerTimeout))
+	for !w.sock.Quiet() {
+		if w.framer == nil {
+			return false
+		}
+		if _, err := w.readFrame(); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// close leaves no reset and no cut TLS stream behind, which servers log.
+func (w *witness) close() {
+	if w == nil {
+		return
+	}
+	_ = w.sock.SetDeadline(time.Now().Add(moment))
+	_ = w.sock.CloseWrite()
+	w.sock.Linger(moment)
+}
