@@ -84,7 +84,7 @@ func (b *backend) open(ctx context.Context, protocol string) (*socket.Conn, erro
 	if !b.address.TLS {
 		return sock, nil
 	}
-	if err := sock.StartTLS(ctx, tls.Client, b.tls.offering(protocol)); err != nil {
+	if err := sock.DialTLS(ctx, b.tls.offering(protocol)); err != nil {
 		_ = sock.Close()
 		b.explainHandshake(err)
 		return nil, fmt.Errorf("TLS handshake: %w", err)

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"errors"
 	"os"
@@ -22,7 +21,8 @@ const tlsHandshake = 0x16
 // protocol. It goes by the bytes, whatever ALPN said, and consumes none.
 func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
 	sock := c.sock
-	_ = sock.SetDeadline(time.Now().Add(p.config.HeaderTimeout))
+	deadline := time.Now().Add(p.config.HeaderTimeout)
+	_ = sock.SetDeadline(deadline)
 	defer func() { _ = sock.SetDeadline(time.Time{}) }()
 	preface := []byte(http2.ClientPreface)
 	for err == nil {
@@ -30,7 +30,7 @@ func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
 		case len(first) > 0 && first[0] == tlsHandshake && p.config.RefuseTLS:
 			err = refuseTLS(sock)
 		case len(first) > 0 && first[0] == tlsHandshake && !sock.Secure():
-			err = sock.StartTLS(context.Background(), tls.Server, config)
+			err = sock.AcceptTLS(config, deadline)
 			p.noteUnadmitted(c, err)
 		case bytes.HasPrefix(first, preface):
 			return true, checkHTTP2Cipher(sock)

@@ -1,0 +1,252 @@
+package proxy_test
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// countingKey is an RSA-2048 key. Its count of signatures is these tests' clock,
+// because it stops when the machine gives the process no time.
+type countingKey struct {
+	*rsa.PrivateKey
+	signatures atomic.Int64
+	atLeast    time.Duration // of computing for each
+}
+
+func (k *countingKey) Sign(random io.Reader, digest []byte, options crypto.SignerOpts) ([]byte, error) {
+	k.signatures.Add(1)
+	for start := time.Now(); ; {
+		if signature, err := k.PrivateKey.Sign(random, digest, options); time.Since(start) >= k.atLeast {
+			return signature, err
+		}
+	}
+}
+
+func newCountingKey(t *testing.T, atLeast time.Duration) (*countingKey, *tls.Certificate) {
+	t.Helper()
+	private, err := rsa.GenerateKey(rand.Reader, 2048)
+	testkit.Check(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	testkit.Check(t, err)
+	key := &countingKey{PrivateKey: private, atLeast: atLeast}
+	return key, &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
+}
+
+func serving(cert *tls.Certificate, headerTimeout time.Duration) func(*rig) {
+	return func(r *rig) {
+		r.config.HeaderTimeout = headerTimeout
+		r.config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return cert, nil }
+	}
+}
+
+// withThreads is for tests that are not parallel.
+func withThreads(t *testing.T, n int) {
+	before := runtime.GOMAXPROCS(n)
+	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
+}
+
+// heldConn holds back its first write until all of its group have come that far.
+type heldConn struct {
+	net.Conn
+	group *sync.WaitGroup
+	once  sync.Once
+}
+
+func (c *heldConn) Write(p []byte) (int, error) {
+	c.once.Do(func() {
+		c.group.Done()
+		c.group.Wait()
+	})
+	return c.Conn.Write(p)
+}
+
+// burst sends n hellos at once. Each client then proves that the proxy kept its
+// connection, by getting an answer to a request that needs no backend.
+func burst(t *testing.T, addr string, n int) (ended <-chan struct{}) {
+	var hellos, clients sync.WaitGroup
+	var failed sync.Once
+	hellos.Add(n)
+	config := &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}}
+	conns := make([]*tls.Conn, n)
+	for i := range conns {
+		raw := dialTCP(t, addr)
+		_ = raw.SetDeadline(time.Now().Add(4 * testkit.Patience))
+		conns[i] = tls.Client(&heldConn{Conn: raw, group: &hellos}, config)
+	}
+	for _, conn := range conns {
+		clients.Go(func() {
+			_, err := io.WriteString(conn, "not HTTP\r\n\r\n")
+			if err == nil {
+				_, err = conn.Read(make([]byte, 1))
+			}
+			if err != nil {
+				failed.Do(func() { t.Errorf("a handshake was lost: %v", err) })
+			}
+		})
+	}
+	done := make(chan struct{})
+	go func() {
+		clients.Wait()
+		close(done)
+	}()
+	return done
+}
+
+// longestWait repeats work until ended, and returns the most signatures that one run waited for.
+func longestWait(key *countingKey, ended <-chan struct{}, work func()) (longest int) {
+	for {
+		before := key.signatures.Load()
+		work()
+		longest = max(longest, int(key.signatures.Load()-before))
+		select {
+		case <-ended:
+			return longest
+		default:
+		}
+	}
+}
+
+func TestCallsAndProbesGoBetweenHandshakes(t *testing.T) {
+	clients := 750
+	if testkit.Full() {
+		clients = 1500
+	}
+	key, cert := newCountingKey(t, 0)
+	for _, threads := range []int{1, 2} {
+		t.Run(fmt.Sprint(threads, " threads"), func(t *testing.T) {
+			withThreads(t, threads)
+			r := frameMode.start(t, serving(cert, time.Hour))
+			peer := r.peer()
+			wantEcho(t, peer)
+			longest := longestWait(key, burst(t, r.main, clients), func() {
+				wantEcho(t, peer)
+				testkit.Check(t, r.proxy.Ready(t.Context()))
+			})
+			t.Logf("a call and a probe waited for at most %d of %d handshakes", longest, clients)
+			wantAtMost(t, "handshakes during one call and one probe", longest, clients/5)
+		})
+	}
+}
+
+func TestCallsGoBetweenHandshakesWithTheBackend(t *testing.T) {
+	const requests = 400
+	withThreads(t, 1)
+	key, cert := newCountingKey(t, 0)
+	r := backendTLS.start(t, func(r *rig) {
+		r.serverTLS.ClientAuth, r.serverTLS.SessionTicketsDisabled = tls.RequireAnyClientCert, true
+		r.config.BackendTLS.Certificates = []tls.Certificate{*cert}
+	})
+	// No request ends before all have come, so each needs a connection of its own.
+	var arrived, sent sync.WaitGroup
+	arrived.Add(requests)
+	r.backend.HandleWeb("/meet", func(http.ResponseWriter, *http.Request) {
+		arrived.Done()
+		arrived.Wait()
+	})
+	peer := r.peer()
+	wantEcho(t, peer)
+	sent.Add(requests)
+	for range requests {
+		conn := &heldConn{Conn: dialTCP(t, r.web), group: &sent}
+		go func() { _, _ = io.WriteString(conn, rawGet("/meet")) }()
+	}
+	ended := make(chan struct{})
+	go func() {
+		arrived.Wait()
+		close(ended)
+	}()
+	longest := longestWait(key, ended, func() {
+		wantEcho(t, peer)
+		wantEqual(t, "failed dials", r.metric("pool_dials_total", "result=error"), 0)
+	})
+	t.Logf("a call waited for at most %d of %d handshakes", longest, requests)
+	wantAtMost(t, "handshakes during one call", longest, requests/5)
+}
+
+func TestTimeInLineDoesNotCountTowardsTheHeaderTimeout(t *testing.T) {
+	withThreads(t, 1)
+	_, cert := newCountingKey(t, 10*time.Millisecond)
+	r := frameMode.start(t, serving(cert, 2*time.Second))
+	silent := dialTCP(t, r.main)
+	write(t, silent, "\x16\x03\x01")
+	<-burst(t, r.main, 300)
+
+	_, err := io.ReadAll(silent)
+	testkit.Check(t, err)
+	r.waitMetric(1, "refusals_total", "limit=header_timeout")
+}
+
+// deafConn sends, but reads nothing until it is told to fail.
+type deafConn struct {
+	net.Conn
+	fail <-chan struct{}
+}
+
+func (c deafConn) Read([]byte) (int, error) {
+	<-c.fail
+	return 0, net.ErrClosed
+}
+
+func TestAStalledHandshakeHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const each = 50
+	var hellos atomic.Int64
+	release := make(chan struct{})
+	r := clientTLS.start(t, func(r *rig) {
+		r.config.HeaderTimeout = time.Hour
+		r.config.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			hellos.Add(1)
+			if hello.ServerName == "slow.test" {
+				<-release
+			}
+			return &r.serverTLS.Certificates[0], nil
+		}
+	})
+	defer close(release)
+	for range each {
+		write(t, dialTCP(t, r.main), "\x16\x03\x01\x02\x00\x01")
+		for _, name := range []string{"deaf.test", "slow.test"} {
+			conn := tls.Client(deafConn{dialTCP(t, r.main), release}, &tls.Config{ServerName: name})
+			go func() { _ = conn.Handshake() }()
+		}
+	}
+	testkit.Eventually(t, "every hello to be read", func() bool { return hellos.Load() == 2*each })
+	r.wantServing()
+}
+
+func TestNothingIsSignedForAClientThatLeftTheLine(t *testing.T) {
+	const clients = 200
+	withThreads(t, 1)
+	key, cert := newCountingKey(t, 10*time.Millisecond)
+	r := frameMode.start(t, serving(cert, time.Hour))
+	var hellos, left sync.WaitGroup
+	hellos.Add(clients)
+	now := make(chan struct{})
+	close(now)
+	for range clients {
+		raw := dialTCP(t, r.main)
+		left.Go(func() {
+			_ = tls.Client(&heldConn{Conn: deafConn{raw, now}, group: &hellos}, &tls.Config{InsecureSkipVerify: true}).Handshake()
+			_ = raw.Close()
+		})
+	}
+	left.Wait()
+	<-burst(t, r.main, 1)
+	r.waitMetric(0, "open_connections")
+	wantAtMost(t, "signatures", int(key.signatures.Load()), clients/2)
+}

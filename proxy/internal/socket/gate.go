@@ -1,0 +1,178 @@
+package socket
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// Between two looks at the network, handshakes may begin to compute for as
+	// long as all other work took, within these bounds.
+	minSlice = 500 * time.Microsecond
+	maxSlice = 10 * time.Millisecond
+	// A handshake that is under way goes before new ones, but not once for each
+	// byte that its peer cares to send.
+	maxEarlyTurns = 16
+)
+
+// handshakes is one for the process, as the threads are.
+var handshakes gate
+
+// gate spaces out the computing of TLS handshakes. Go looks for ready sockets only
+// when no goroutine can run, or every 10 ms, and puts them behind those that can:
+// after a burst of hellos, that is behind a second of signatures.
+//
+// A turn is leave to start, not a lock, so a handshake that stalls holds up no other.
+type gate struct {
+	mu          sync.Mutex
+	pacing      bool // pace is running
+	early, late []chan struct{}
+	sliceEnd    time.Time
+	lastWork    time.Time // when a handshake was last known to have the thread
+}
+
+// enter waits for a turn, and returns how long that took.
+func (g *gate) enter(early bool) (waited time.Duration) {
+	now := time.Now()
+	g.mu.Lock()
+	if !g.pacing {
+		g.pacing, g.lastWork, g.sliceEnd = true, now, now.Add(minSlice)
+		go g.pace()
+	}
+	if now.Before(g.sliceEnd) && len(g.early) == 0 && (early || len(g.late) == 0) {
+		g.mu.Unlock()
+		return 0
+	}
+	turn := make(chan struct{})
+	if early {
+		g.early = append(g.early, turn)
+	} else {
+		g.late = append(g.late, turn)
+	}
+	g.mu.Unlock()
+	<-turn
+	return time.Since(now)
+}
+
+// leave passes on what is left of the slice.
+func (g *gate) leave() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.lastWork = time.Now(); g.lastWork.Before(g.sliceEnd) {
+		g.admit()
+	}
+}
+
+// pace opens a slice each time that a thread has looked at the network.
+func (g *gate) pace() {
+	for pacing := true; pacing; {
+		yieldToNetwork()
+		g.mu.Lock()
+		now := time.Now()
+		g.sliceEnd = now.Add(min(max(now.Sub(g.lastWork), minSlice), maxSlice))
+		g.lastWork = now
+		pacing = g.admit()
+		g.pacing = pacing
+		g.mu.Unlock()
+	}
+}
+
+func (g *gate) admit() bool {
+	queue := &g.early
+	if len(*queue) == 0 {
+		queue = &g.late
+	}
+	if len(*queue) == 0 {
+		return false
+	}
+	close((*queue)[0])
+	*queue = (*queue)[1:]
+	return true
+}
+
+// AcceptTLS is StartTLS for a server, taking turns with other work. The deadline
+// is the one that the caller has set. It moves back by the time spent in line.
+func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Time) error {
+	paced := &pacedWire{wire: &c.wire, deadline: deadline}
+	defer paced.finish()
+	return c.StartTLS(context.Background(), func(net.Conn, *tls.Config) *tls.Conn { return tls.Server(paced, config) }, config)
+}
+
+// DialTLS is StartTLS for a client, taking turns with other work. It goes before
+// new clients, because a request is waiting for it.
+func (c *Conn) DialTLS(ctx context.Context, config *tls.Config) error {
+	paced := &pacedWire{wire: &c.wire, turns: 1}
+	defer paced.finish()
+	paced.takeTurn() // the hello's keys are made before any read
+	return c.StartTLS(ctx, func(net.Conn, *tls.Config) *tls.Conn { return tls.Client(paced, config) }, config)
+}
+
+// pacedWire takes a turn after each read of a handshake, which is when it computes.
+type pacedWire struct {
+	*wire
+	deadline         time.Time // zero if there is none
+	turns            int
+	inTurn, finished bool
+}
+
+func (w *pacedWire) Read(p []byte) (int, error) {
+	if w.finished || w.inTurn && len(w.unread) > 0 {
+		return w.wire.Read(p)
+	}
+	w.endTurn()
+	n, err := w.wire.Read(p)
+	if err != nil {
+		return n, err
+	}
+	if waited := w.takeTurn(); waited > maxSlice && w.turns == 1 {
+		err = w.checkPeer() // under overload, signing for those who gave up would starve the rest
+	}
+	if err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (w *pacedWire) takeTurn() (waited time.Duration) {
+	waited = handshakes.enter(w.turns > 0 && w.turns < maxEarlyTurns)
+	w.turns++
+	w.inTurn = true
+	if waited > 0 && !w.deadline.IsZero() {
+		w.deadline = w.deadline.Add(waited)
+		_ = w.SetDeadline(w.deadline)
+	}
+	return waited
+}
+
+func (w *pacedWire) endTurn() {
+	if w.inTurn {
+		w.inTurn = false
+		handshakes.leave()
+	}
+}
+
+func (w *pacedWire) finish() {
+	w.endTurn()
+	w.finished = true
+}
+
+// checkPeer returns an error, without waiting, if the connection has been closed.
+func (w *pacedWire) checkPeer() (err error) {
+	if w.raw == nil {
+		return nil
+	}
+	closed := w.raw.Control(func(fd uintptr) {
+		var next [1]byte
+		var n int
+		n, err = w.readNow(fd, next[:])
+		w.unread = append(w.unread, next[:n]...)
+	})
+	if errors.Is(err, errWouldBlock) {
+		return nil
+	}
+	return errors.Join(closed, err)
+}
