@@ -85,7 +85,7 @@ func startTraefik(t *testing.T, config routes) ingress {
 }
 
 // render fills in a template from testdata and returns the result's path.
-func render[Config *nginxConfig | nginxBackend | routes | passthrough](t *testing.T, name string, config Config) string {
+func render[Config *nginxConfig | *gateConfig | nginxBackend | routes | passthrough](t *testing.T, name string, config Config) string {
 	t.Helper()
 	source, err := template.New(name).Funcs(template.FuncMap{"port": portOf}).ParseFiles(filepath.Join("testdata", name))
 	testkit.Check(t, err)

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/url"
 	"sync"
 )
 
@@ -38,12 +39,18 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 		_, _ = fmt.Fprintf(stderr, "splitproxy check: %v\nRun `splitproxy check --help` for usage.\n", err)
 		return exitUsage
 	}
-	web, grpc := send(ctx, opts, stderr)
+	for _, target := range []*url.URL{opts.webURL, opts.grpcURL} {
+		if opts.resolver.misses(target) {
+			_, _ = fmt.Fprintf(stderr, "splitproxy check: warning: no --resolve has the host and port of %s\n", target)
+		}
+	}
+	probe := newProber(ctx, opts)
+	web, grpc := send(ctx, probe, stderr)
 	if ctx.Err() != nil {
 		_, _ = fmt.Fprintln(stderr, "splitproxy check: interrupted")
 		return exitInterrupted
 	}
-	result := newReport(web, grpc)
+	result := newReport(web, grpc, probe.sawKong.Load())
 	if err := result.write(stdout, opts.json); err != nil {
 		_, _ = fmt.Fprintf(stderr, "splitproxy check: %v\n", err)
 		return exitFault
@@ -54,20 +61,22 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode
 	return exitClean
 }
 
-func send(ctx context.Context, opts options, progress io.Writer) (web, grpc *tally) {
-	web, grpc = &tally{URL: opts.webURL.String()}, &tally{URL: opts.grpcURL.String()}
-	probe := newProber(opts)
-	_, _ = fmt.Fprintf(progress, "Sending %d requests (. answered, w web failure, g gRPC failure)\n", opts.requests)
+func send(ctx context.Context, probe *prober, progress io.Writer) (web, grpc *tally) {
+	web, grpc = &tally{URL: probe.webURL.String()}, &tally{URL: probe.grpcURL.String()}
+	_, _ = fmt.Fprintf(progress, "Sending %d requests (. answered, ? in doubt, w web failure, g gRPC failure)\n", probe.requests)
 
 	var mu sync.Mutex // guards the tallies and progress
 	record := func(counts *tally, result outcome, mark string) {
 		mu.Lock()
 		defer mu.Unlock()
 		counts.add(result)
-		if result.kind == answered {
+		switch result.kind {
+		case answered:
 			mark = "."
+		case doubtful:
+			mark = "?"
 		}
-		if done := web.Sent + grpc.Sent; done%50 == 0 && done < opts.requests {
+		if done := web.Sent + grpc.Sent; done%50 == 0 && done < probe.requests {
 			mark += fmt.Sprintf(" %d\n", done)
 		}
 		_, _ = io.WriteString(progress, mark)
@@ -80,7 +89,7 @@ func send(ctx context.Context, opts options, progress io.Writer) (web, grpc *tal
 
 	slots := make(chan struct{}, inFlight)
 	var open sync.WaitGroup
-	for i := range opts.requests {
+	for i := range probe.requests {
 		slots <- struct{}{}
 		if ctx.Err() != nil || hopeless() {
 			break

@@ -103,12 +103,13 @@ func TestVerdictFollowsTheReplies(t *testing.T) {
 		want      string
 	}{
 		{"all is well", ok, grpcOK, "healthy"},
-		{"the server wants a token", httpStatus(401), grpcStatus("16", "no token"), "healthy"},
+		{"the server wants a token", argoCDWantsAToken, grpcStatus("16", "no session information"), "healthy"},
+		{"something wants a token", httpStatus(401), grpcStatus("16", "no token"), "inconclusive"},
 		{"the server lacks the method", ok, grpcStatus("12", ""), "healthy"},
 		{"some calls get 502", ok, everyThird(bad, grpcOK), "crossing"},
 		{"all calls and some pages get 502", everyThird(bad, ok), bad, "crossing"},
 		{"404, which a library calls Unimplemented", ok, httpStatus(404), "grpc-not-routed"},
-		{"401, which a library calls Unauthenticated", ok, httpStatus(401), "grpc-not-routed"},
+		{"401, which a library calls Unauthenticated", ok, httpStatus(401), "inconclusive"},
 		{"calls get the home page", ok, ok, "grpc-not-routed"},
 		{"only calls get 502", ok, bad, "grpc-not-routed"},
 		{"everything gets 502", bad, bad, "server-down"},
@@ -160,15 +161,18 @@ func TestGivesUpOnASilentIngress(t *testing.T) {
 }
 
 func TestTextReport(t *testing.T) {
-	_, stdout, stderr := run(t.Context(), startH2C(t, httpStatus(308), grpcOK), "--requests", "60")
-	if !strings.Contains(stdout, "no crossing seen in 60 requests") || !strings.Contains(stdout, "No web request got a 2xx") {
+	_, stdout, stderr := run(t.Context(), startH2C(t, httpStatus(200), grpcOK), "--requests", "60")
+	if !strings.Contains(stdout, "no crossing seen in 60 requests") {
 		t.Errorf("a clean run printed:\n%s", stdout)
 	}
 	if !strings.Contains(stderr, "..... 50\n") {
 		t.Errorf("progress was %q", stderr)
 	}
-	_, stdout, _ = run(t.Context(), startH2C(t, httpStatus(200), grpcStatus("14", "down%1b[2J")), "--requests", "20")
-	for _, want := range []string{"0 of 10 failed", "10 FAILED    Unavailable: down?[2J", "Likely cause: ", "Cure: "} {
+	_, stdout, _ = run(t.Context(), startH2C(t, httpStatus(308), grpcStatus("14", "down%1b[2J")), "--requests", "20")
+	for _, want := range []string{
+		"0 of 10 failed", "10 FAILED    Unavailable: down?[2J", "Likely cause: ", "Cure: ",
+		"10 IN DOUBT  HTTP 308 Permanent Redirect, a redirect to ", "Note: Web requests may never have reached the server",
+	} {
 		if !strings.Contains(stdout, want) {
 			t.Errorf("%q is not in:\n%s", want, stdout)
 		}
@@ -199,6 +203,13 @@ func TestUsage(t *testing.T) {
 		"--requests must be":           {url, "--requests=10001"},
 		"--timeout must be":            {url, "--timeout=0"},
 		"--method":                     {url, "--method=Check"},
+		"host:port:address":            {url, "--resolve=example.com:127.0.0.1"},
+		"port must be from 1":          {url, "--resolve=example.com:70000:127.0.0.1"},
+		"not an IP address":            {url, "--resolve=example.com:443:localhost"},
+		"open absent.pem":              {url, "--cacert=absent.pem"},
+		"file of PEM certificates":     {url, "--ca-file=check.go"},
+		"--key needs --cert":           {url, "--key=check.go"},
+		"must be a PEM certificate":    {url, "--cert=check.go"},
 		"not defined: -retries":        {url, "--retries"},
 	} {
 		if exitCode, _, stderr := run(t.Context(), args...); exitCode != exitUsage || !strings.Contains(stderr, want) || strings.Contains(stderr, "secret") {

@@ -1,5 +1,7 @@
 package check
 
+import "strings"
+
 // diagnosis is a verdict, whose name scripts may rely on, and its explanation.
 type diagnosis struct {
 	Verdict string `json:"verdict"`
@@ -7,14 +9,31 @@ type diagnosis struct {
 	Cure    string `json:"cure,omitempty"`
 }
 
+const (
+	inconclusive = "inconclusive"
+
+	sharesAPool  = "keeps web and gRPC connections to the server in one pool, and hands them to the wrong protocol. To confirm it, look in "
+	confirmation = `error log for "no connection data found for keepalive http2 connection".`
+	sidecarCure  = "Run splitproxy beside the server. For Argo CD, the in-place install (the kustomize component argocd-in-place) " +
+		"needs no change to a Service or an Ingress. Otherwise send gRPC to its main port (7080), and web there too or to its web port (7081). " +
+		"If it already runs, make sure that gRPC goes to neither the web port nor the server itself."
+)
+
 var (
 	healthy  = diagnosis{Verdict: "healthy"}
 	crossing = diagnosis{
 		"crossing",
-		"The ingress keeps web and gRPC connections to the server in one pool, and hands them to the wrong protocol. " +
-			`To confirm it, look in nginx's error log for "no connection data found for keepalive http2 connection".`,
-		"Run splitproxy beside the server and send gRPC to its main port (7080). Web traffic may go there too, or to its web port (7081). " +
-			"If it already runs, make sure that gRPC goes to neither the web port nor the server's own.",
+		"The ingress " + sharesAPool + "nginx's " + confirmation,
+		sidecarCure + " With an nginx.conf of your own you need no sidecar: give each protocol its own upstream block, " +
+			`or from nginx 1.29.7 write "keepalive N local". ingress-nginx has no such setting: upstream-keepalive-connections "0" breaks gRPC. ` +
+			"Kong's is upstream_keepalive_pool_size=0.",
+	}
+	kongCrossing = diagnosis{
+		"crossing",
+		"Kong " + sharesAPool + "its " + confirmation +
+			` Clients report "502 (Bad Gateway); malformed header: missing HTTP content-type".`,
+		sidecarCure + " Or cure it in Kong: set upstream_keepalive_pool_size=0 (KONG_UPSTREAM_KEEPALIVE_POOL_SIZE), " +
+			"which ends keep-alive to every service, or have it speak TLS to the pod.",
 	}
 	noHTTP2 = diagnosis{
 		"no-http2",
@@ -35,7 +54,7 @@ var (
 	}
 	refusedBySidecar = diagnosis{
 		"refused",
-		"splitproxy turns calls away before they reach the server.",
+		"splitproxy turns requests away before they reach the server.",
 		"The failures above name the setting or the limit.",
 	}
 	noIngress = diagnosis{
@@ -46,7 +65,12 @@ var (
 	badCertificate = diagnosis{
 		"untrusted-certificate",
 		"The ingress's certificate did not verify.",
-		"Use a host name that the certificate has, trust its issuer, or pass --insecure.",
+		"Use a host name that the certificate has, trust its issuer with --cacert, or pass --insecure.",
+	}
+	noIdentity = diagnosis{
+		inconclusive,
+		"The ingress wants a client certificate, and got none that it accepts, so requests never reached the server.",
+		"Pass one that it trusts, with --cert and --key.",
 	}
 	unstable = diagnosis{
 		"unstable",
@@ -55,27 +79,58 @@ var (
 	}
 )
 
-func diagnose(web, grpc *tally) diagnosis {
+func diagnose(web, grpc *tally, throughKong bool) diagnosis {
+	doubt := doubts(web, grpc)
 	switch {
-	case web.Failed+grpc.Failed == 0:
+	case web.Failed+grpc.Failed == 0 && doubt == "":
 		return healthy
+	// Whatever stops the web requests is likely to be what answers the calls.
+	case web.Failed+grpc.Failed == 0, web.doubt() != "" && grpc.all(notGRPCReply):
+		return inDoubt(doubt)
 	case web.count(untrusted)+grpc.count(untrusted) > 0:
 		return badCertificate
+	case web.count(unidentified)+grpc.count(unidentified) > 0:
+		return noIdentity
 	case web.all(unreachable, broken, timedOut), grpc.all(unreachable):
 		return noIngress
 	case grpc.all(broken):
 		return noHTTP2
-	case grpc.count(refused) > 0:
+	case web.count(refused)+grpc.count(refused) > 0:
 		return refusedBySidecar
 	case web.Failed == web.Sent, grpc.all(unavailable, timedOut):
 		return serverDown
 	// The server is up, so a 502 for only some calls, or beside web requests
 	// that fail only sometimes, depends on which connection was drawn.
 	case grpc.count(badGateway) > 0 && (grpc.Failed < grpc.Sent || web.Failed > 0):
+		if throughKong {
+			return kongCrossing
+		}
 		return crossing
 	case grpc.Failed == grpc.Sent:
 		return grpcNotRouted
 	default:
 		return unstable
+	}
+}
+
+// doubts says which protocols may not have reached the server, and why.
+func doubts(web, grpc *tally) string {
+	var sentences []string
+	if got := web.doubt(); got != "" {
+		sentences = append(sentences, "Web requests may never have reached the server: they got "+got+".")
+	}
+	if got := grpc.doubt(); got != "" {
+		sentences = append(sentences, "gRPC calls may never have reached the server: they got "+got+".")
+	}
+	return strings.Join(sentences, " ")
+}
+
+func inDoubt(doubt string) diagnosis {
+	return diagnosis{
+		inconclusive,
+		doubt + " A crossing shows only when both protocols pass through the ingress's pool.",
+		"Behind a sign-in, pass a session cookie or a token with -H, or with -H @file. Otherwise choose a WEB_URL that the server itself " +
+			"answers with 200 and no web page, such as /healthz for Argo CD or /api/v2/ping/ for AWX, and a --method that needs no token. " +
+			"--resolve leads past a CDN, straight to the ingress.",
 	}
 }

@@ -1,12 +1,17 @@
 package check
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -19,12 +24,13 @@ const usage = `Usage: splitproxy check [flags] WEB_URL [GRPC_URL]
 
 Tells whether an ingress crosses web and gRPC connections. It sends GET requests
 to WEB_URL and empty gRPC calls to GRPC_URL (by default, WEB_URL's host), a few
-at a time, with no retries and no credentials.
+at a time, with no retries. Behind a sign-in, give it credentials with -H.
 
 Warning: on an ingress that has the fault, the check can provoke it for other
 users while it runs.
 
-The exit code is 0 if every request was answered, 1 on a fault, 2 on bad usage.
+The exit code is 0 if the server answered both protocols without a failure, 1 on
+a fault or if that is in doubt, and 2 on bad usage.
 
 Flags:
 `
@@ -36,11 +42,15 @@ type options struct {
 	requests        int
 	timeout         time.Duration
 	json, insecure  bool
+	header          http.Header
+	resolver        resolver
+	roots           *x509.CertPool
+	identity        *tls.Certificate
 }
 
 // parseOptions prints the usage to help, and returns flag.ErrHelp, on --help.
 func parseOptions(args []string, help io.Writer) (options, error) {
-	var opts options
+	opts := options{resolver: resolver{}}
 	flags := flag.NewFlagSet("check", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.IntVar(&opts.requests, "requests", 200, fmt.Sprintf("send `N` requests in all, from %d to %d", minRequests, maxRequests))
@@ -48,14 +58,27 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	flags.BoolVar(&opts.json, "json", false, "print the result as JSON")
 	flags.BoolVar(&opts.insecure, "insecure", false, "do not verify TLS certificates")
 	method := flags.String("method", "/grpc.health.v1.Health/Check", "the gRPC `method` to call; the server need not have it")
+	// Parsed later, because the flag package quotes a value that it refuses.
+	var headers []string
+	flags.Func("H", "send this `header` to both URLs, as \"Name: value\"; @file reads one from each line, and @- from standard input",
+		func(header string) error { headers = append(headers, header); return nil })
+	flags.Func("resolve", "connect to this address for this host and port, given as `host:port:address`", opts.resolver.add)
+	caFile := flags.String("cacert", "", "trust the PEM certificates in this `file`, and not the system's")
+	certFile := flags.String("cert", "", "show the PEM client certificate in this `file`")
+	keyFile := flags.String("key", "", "the `file` with that certificate's key, if it is not beside it in --cert")
+	flags.Var(flags.Lookup("H").Value, "header", "a `header`, as for -H")
+	flags.StringVar(caFile, "ca-file", "", "a `file`, as for --cacert")
+	flags.BoolVar(&opts.insecure, "k", false, "the same as --insecure")
 
-	urls, err := parseInterspersed(flags, args)
+	urls, err := parseInterspersed(flags, detachHeaders(args))
 	switch {
 	case errors.Is(err, flag.ErrHelp):
 		_, _ = io.WriteString(help, usage)
 		flags.SetOutput(help)
 		flags.PrintDefaults()
 		return opts, err
+	case err != nil && slices.ContainsFunc(headers, looksCutShort):
+		return opts, errors.New(`a flag is wrong, or a header lacks its quotes: write -H "Name: value"`)
 	case err != nil:
 		return opts, err
 	case len(urls) < 1 || len(urls) > 2:
@@ -67,18 +90,45 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	case !methodName.MatchString(*method):
 		return opts, fmt.Errorf("--method %q must look like /package.Service/Method", *method)
 	}
-	if opts.webURL, err = parseURL("WEB_URL", urls[0]); err != nil {
+	if opts.webURL, opts.grpcURL, err = parseTargets(urls, *method); err != nil {
 		return opts, err
 	}
-	grpcURL, err := parseURL("GRPC_URL", urls[len(urls)-1])
-	if err != nil {
+	if opts.header, err = parseHeaders(headers); err != nil {
 		return opts, err
 	}
-	if len(urls) == 2 && grpcURL.RequestURI() != "/" {
-		return opts, errors.New("GRPC_URL takes no path; name the method with --method")
+	if opts.roots, err = loadRoots(*caFile); err != nil {
+		return opts, err
 	}
-	opts.grpcURL = &url.URL{Scheme: grpcURL.Scheme, Host: grpcURL.Host, Path: *method}
-	return opts, nil
+	opts.identity, err = loadIdentity(*certFile, *keyFile)
+	return opts, err
+}
+
+// detachHeaders rewrites curl's -HName:value, which would be quoted as an unknown flag.
+func detachHeaders(args []string) []string {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if header, ok := strings.CutPrefix(arg, "-H"); ok && header != "" && header[0] != '=' {
+			args[i] = "-H=" + header
+		}
+	}
+	return args
+}
+
+// looksCutShort tells that the shell split a header, so that an error about the
+// next argument would quote its value.
+func looksCutShort(header string) bool { return strings.HasSuffix(header, ":") }
+
+func parseTargets(urls []string, method string) (web, grpc *url.URL, err error) {
+	if web, err = parseURL("WEB_URL", urls[0]); err != nil {
+		return nil, nil, err
+	}
+	if grpc, err = parseURL("GRPC_URL", urls[len(urls)-1]); err != nil {
+		return nil, nil, err
+	}
+	if len(urls) == 2 && grpc.RequestURI() != "/" {
+		return nil, nil, errors.New("GRPC_URL takes no path; name the method with --method")
+	}
+	return web, &url.URL{Scheme: grpc.Scheme, Host: grpc.Host, Path: method}, nil
 }
 
 // parseInterspersed lets flags follow arguments, where Parse alone stops.

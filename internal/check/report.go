@@ -13,6 +13,7 @@ type tally struct {
 	URL     string `json:"url"`
 	Sent    int    `json:"sent"`
 	Failed  int    `json:"failed"`
+	Doubted int    `json:"in_doubt"`
 	Results []row  `json:"results"`
 }
 
@@ -20,19 +21,21 @@ type row struct {
 	Result  string `json:"result"`
 	Count   int    `json:"count"`
 	Failure bool   `json:"failure"`
+	Doubted bool   `json:"in_doubt"`
 	kind    kind
 }
 
 func (t *tally) add(result outcome) {
 	t.Sent++
-	if result.kind != answered {
+	if result.kind.failed() {
 		t.Failed++
+	} else if result.kind == doubtful {
+		t.Doubted++
 	}
-	text := printable(result.text)
-	i := slices.IndexFunc(t.Results, func(r row) bool { return r.Result == text })
+	i := slices.IndexFunc(t.Results, func(r row) bool { return r.Result == result.text && r.kind == result.kind })
 	if i < 0 {
 		i = len(t.Results)
-		t.Results = append(t.Results, row{Result: text, Failure: result.kind != answered, kind: result.kind})
+		t.Results = append(t.Results, row{Result: result.text, Failure: result.kind.failed(), Doubted: result.kind == doubtful, kind: result.kind})
 	}
 	t.Results[i].Count++
 	slices.SortStableFunc(t.Results, func(a, b row) int { return b.Count - a.Count })
@@ -49,6 +52,15 @@ func (t *tally) count(kinds ...kind) (n int) {
 
 func (t *tally) all(kinds ...kind) bool { return t.count(kinds...) == t.Sent }
 
+// doubt returns the commonest doubtful result if they outnumber the sure ones. A
+// few requests that slip past a gate or a cache are too few to show a crossing.
+func (t *tally) doubt() string {
+	if t.Doubted <= t.count(answered) {
+		return ""
+	}
+	return t.Results[slices.IndexFunc(t.Results, func(r row) bool { return r.Doubted })].Result
+}
+
 type report struct {
 	diagnosis
 	Summary string `json:"summary"`
@@ -57,15 +69,20 @@ type report struct {
 	GRPC    *tally `json:"grpc"`
 }
 
-func newReport(web, grpc *tally) report {
-	r := report{diagnosis: diagnose(web, grpc), Web: web, GRPC: grpc}
-	if r.diagnosis != healthy {
-		r.Summary = fmt.Sprintf("%s: %d of %d requests failed", r.Verdict, web.Failed+grpc.Failed, web.Sent+grpc.Sent)
-		return r
-	}
-	r.Summary = fmt.Sprintf("%s: no crossing seen in %d requests", r.Verdict, web.Sent+grpc.Sent)
-	if !slices.ContainsFunc(web.Results, func(r row) bool { return strings.HasPrefix(r.Result, "HTTP 2") }) {
-		r.Note = "No web request got a 2xx status. If the ingress answered them itself, they could not cross; try a URL that reaches the server."
+func newReport(web, grpc *tally, throughKong bool) report {
+	r := report{diagnosis: diagnose(web, grpc, throughKong), Web: web, GRPC: grpc}
+	sent, reached := web.Sent+grpc.Sent, web.count(answered)+grpc.count(answered)
+	switch r.Verdict {
+	case healthy.Verdict:
+		r.Summary = fmt.Sprintf("%s: no crossing seen in %d requests", r.Verdict, reached)
+		if reached < sent {
+			r.Note = fmt.Sprintf("Another %d may not have reached the server, and do not count.", sent-reached)
+		}
+	case inconclusive:
+		r.Summary = fmt.Sprintf("%s: %d of %d requests may not have reached the server", r.Verdict, sent-reached, sent)
+	default:
+		r.Summary = fmt.Sprintf("%s: %d of %d requests failed", r.Verdict, web.Failed+grpc.Failed, sent)
+		r.Note = doubts(web, grpc)
 	}
 	return r
 }
@@ -89,6 +106,8 @@ func (t *tally) table(protocol string) string {
 		label := "answered"
 		if r.Failure {
 			label = "FAILED"
+		} else if r.Doubted {
+			label = "IN DOUBT"
 		}
 		fmt.Fprintf(&text, "%7d %-9s %s\n", r.Count, label, r.Result)
 	}

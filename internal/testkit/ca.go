@@ -36,7 +36,7 @@ func NewCA(t testing.TB) *CA {
 	return &CA{Pool: pool, root: root}
 }
 
-// Issue returns a server certificate for hosts, which are names or addresses.
+// Issue returns a server or client certificate for hosts, names or addresses.
 // With none, it is for localhost and 127.0.0.1.
 func (ca *CA) Issue(t testing.TB, hosts ...string) tls.Certificate {
 	t.Helper()
@@ -46,7 +46,7 @@ func (ca *CA) Issue(t testing.TB, hosts ...string) tls.Certificate {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: hosts[0]},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
