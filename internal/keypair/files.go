@@ -92,8 +92,8 @@ func readPEM(path string) ([]byte, error) {
 	raw, err := os.ReadFile(path)
 	var text []byte
 	begun := 0
-	for line := range bytes.Lines(raw) {
-		line = bytes.Trim(line, "\ufeff \t\r\n")
+	for line := range bytes.FieldsFuncSeq(raw, func(r rune) bool { return r == '\r' || r == '\n' }) {
+		line = bytes.Trim(line, "\ufeff \t")
 		if len(line) == 0 || line[0] == '#' {
 			continue
 		}

@@ -2,6 +2,7 @@
 package keypair
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -38,6 +39,9 @@ func newPair(certFile, keyFile string) *Pair {
 		paths: []string{certFile, keyFile},
 		parse: func(contents [][]byte) (*tls.Certificate, error) {
 			certificate, err := tls.X509KeyPair(contents[0], contents[1])
+			if err != nil && bytes.Contains(contents[1], []byte("ENCRYPTED")) {
+				err = errors.New(keyFile + " is encrypted; remove its passphrase with openssl pkey")
+			}
 			return &certificate, err
 		},
 		describe: func(c *tls.Certificate) zap.Field { return zap.Time("expires", c.Leaf.NotAfter) },

@@ -29,6 +29,7 @@ func TestNoRootOfABundleIsLostInSilence(t *testing.T) {
 	testkit.Check(t, err)
 	for name, bundle := range map[string]string{
 		"CRLF":             strings.ReplaceAll(a+b, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(a+b, "\n", "\r"),
 		"byte order marks": "\ufeff" + a + "\ufeff" + b,
 		"indented":         a + "  " + strings.ReplaceAll(b, "\n", "\n  "),
 		"with comments":    "subject=CN = a\n" + a + "\n# -----BEGIN is next\n" + strings.TrimSpace(b),
@@ -43,6 +44,14 @@ func TestNoRootOfABundleIsLostInSilence(t *testing.T) {
 		if _, err := LoadRoots(file); err == nil || !strings.Contains(err.Error(), file) {
 			t.Errorf("%s: got %v, want an error that names the file", name, err)
 		}
+	}
+}
+
+func TestAKeyWithAPassphraseIsNamedAsTheCause(t *testing.T) {
+	certFile, keyFile := testkit.WritePair(t, t.TempDir(), testkit.NewCA(t).Issue(t))
+	write(t, keyFile, "-----BEGIN ENCRYPTED PRIVATE KEY-----\nMAA=\n-----END ENCRYPTED PRIVATE KEY-----\n")
+	if _, err := Load(certFile, keyFile); err == nil || !strings.Contains(err.Error(), "passphrase") {
+		t.Errorf("got %v", err)
 	}
 }
 
