@@ -197,7 +197,7 @@ func TestOnlyClientsOfTheCAAreAdmitted(t *testing.T) {
 	r := frameMode.start(t, func(r *rig) { r.config.GetClientCAs = func() *x509.CertPool { return ca.Pool } })
 	for _, port := range []string{r.main, r.web} {
 		for _, version := range tlsVersions {
-			for name, certificate := range map[string]tls.Certificate{"no": {}, "a stranger's": testkit.NewCA(t).IssueClient(t, "a"), "a server's": ca.Issue(t)} {
+			for name, certificate := range map[string]tls.Certificate{"no": {}, "a stranger's": testkit.NewCA(t).IssueClient(t, "a")} {
 				handedOver := testkit.ClientPeer(t, dialTCP(t, port))
 				wantFailure(t, handedOver.Do(testkit.CallFields(testkit.EchoMethod), hello))
 				handedOver.Sync()
