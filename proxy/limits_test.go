@@ -35,6 +35,7 @@ func TestCallLimit(t *testing.T) {
 		wantStatus(t, refused, "8")
 		wantText(t, refused.Final().Get("grpc-message"), "splitproxy: ", "MAX_CALLS")
 		r.waitMetric(1, "refusals_total")
+		r.waitMetric(1, "refusals_total", "limit=calls")
 		wantEqual(t, "a web request's status", peer.Do(testkit.WebFields("GET", "/"), nil).Headers.Get(":status"), "200")
 
 		first.Cancel()
@@ -55,6 +56,7 @@ func TestWebRequestLimit(t *testing.T) {
 		wantText(t, got.body, "splitproxy: ", "MAX_WEB_REQUESTS")
 	})
 	r.waitMetric(3, "refusals_total")
+	r.waitMetric(3, "refusals_total", "limit=web_requests")
 	wantEcho(t, peer)
 	wantSocketEcho(t, socket)
 	watch.Cancel()
@@ -93,6 +95,58 @@ func TestSilentConnectionsMakeRoomAtTheLimit(t *testing.T) {
 	wantEcho(t, working)
 }
 
+func TestOldestSilentConnectionMakesRoom(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t, func(r *rig) { r.config.MaxConnections, r.config.HeaderTimeout = 2, time.Hour })
+	older, newer := r.dial(r.main), r.dial(r.main)
+	r.waitMetric(2, "open_connections")
+	wantEcho(t, r.peer())
+	wantEqual(t, "status on the newer", exchange(t, newer, rawGet("/")).StatusCode, http.StatusOK)
+	wantClosed(t, older)
+	r.waitMetric(1, "refusals_total", "limit=connections")
+}
+
+func TestFewConnectionsAreKeptPastTheLimit(t *testing.T) {
+	t.Parallel()
+	const spare = 128
+	r := frameMode.start(t, func(r *rig) { r.config.MaxConnections, r.config.HeaderTimeout = 1, time.Hour })
+	working := r.peer()
+	var extra []net.Conn
+	for range 2 * spare {
+		extra = append(extra, r.dial(r.main))
+	}
+	for range 10 {
+		wantAtMost(t, "open connections", r.metric("open_connections"), 1+spare)
+		time.Sleep(moment / 5)
+	}
+	for _, conn := range extra {
+		wantClosed(t, conn)
+	}
+	wantEcho(t, working)
+}
+
+func TestMessageModeTakesFewerCallsByDefault(t *testing.T) {
+	t.Parallel()
+	r := messageMode.start(t)
+	peer := r.peer()
+	for range 2000 {
+		peer.Open(testkit.CallFields(testkit.WatchMethod), true)
+	}
+	wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), hello), "8")
+	r.waitMetric(2000, "open_streams")
+}
+
+func TestMessageLimitsCountUnderTheirLabels(t *testing.T) {
+	t.Parallel()
+	r := messageMode.start(t, func(r *rig) { r.config.MaxMessageSize, r.config.MessageBudget = kib, 64*kib })
+	peer := r.peer()
+	wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), testkit.Message(make([]byte, kib+1))), "8")
+	r.waitMetric(1, "refusals_total", "limit=message_size")
+	wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod, "x-large", incompressible(100*kib)), hello), "8")
+	r.waitMetric(1, "refusals_total", "limit=message_budget")
+	wantEcho(t, peer)
+}
+
 func TestStreamLimit(t *testing.T) {
 	t.Parallel()
 	r := frameMode.start(t)
@@ -105,6 +159,7 @@ func TestStreamLimit(t *testing.T) {
 	}
 	wantEqual(t, "reset code", peer.Do(testkit.CallFields(testkit.EchoMethod), hello).Code, http2.ErrCodeRefusedStream)
 	r.waitMetric(1, "refusals_total")
+	r.waitMetric(1, "refusals_total", "limit=streams")
 	r.wantServing()
 	wantStatus(t, first.Send(hello, true), "0")
 	wantEcho(t, peer)
@@ -134,6 +189,42 @@ func TestSpentBufferBudgetEndsTheLongestStalled(t *testing.T) {
 		r.waitMetric(0, "buffered_bytes")
 		r.wantServing()
 	})
+}
+
+func TestSpentBufferBudgetSparesASlowReaderThatMoves(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t, func(r *rig) { r.config.BufferBudget = 2 * mib })
+	peer := r.peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+	calls, sent := r.openEndless(peer, 1)
+	settled(t, sent.Load)
+	// A stream's window holds more than this reader takes, so its queue never empties.
+	oldest, step := calls[0], 16*kib
+	for granted := step; r.metric("refusals_total", "limit=buffer_budget") == 0; granted += step {
+		if granted > 200*step {
+			t.Fatal("the budget was never spent")
+		}
+		held := r.metric("buffered_bytes")
+		peer.Open(testkit.CallFields("/test/Endless"), true).WaitHeaders()
+		testkit.Eventually(t, "a reply to stall", func() bool { return r.metric("buffered_bytes") > held || r.metric("refusals_total") > 0 })
+		testkit.Check(t, peer.WriteWindowUpdate(oldest.ID, uint32(step)))
+		oldest.WaitBody(granted)
+	}
+	testkit.Check(t, peer.WriteWindowUpdate(oldest.ID, mib))
+	oldest.WaitBody(len(oldest.Body) + mib)
+}
+
+func TestHeaderTimeoutIsCountedAndAnswered(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t, func(r *rig) { r.config.HeaderTimeout = time.Second })
+	cutLine, cutPreface, cutBlock := r.dial(r.main), r.dial(r.main), r.peer()
+	write(t, cutLine, "GET /pa")
+	write(t, cutPreface, http2.ClientPreface[:10])
+	testkit.Check(t, cutBlock.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte{0x82}}))
+	wantText(t, wantClosed(t, cutLine), "HTTP/1.1 400 ")
+	wantClosed(t, cutPreface)
+	wantClosed(t, cutBlock.Conn)
+	testkit.Check(t, cutBlock.Conn.Close())
+	r.waitMetric(3, "refusals_total", "limit=header_timeout")
 }
 
 func TestHeaderTimeoutClosesSlowStarts(t *testing.T) {

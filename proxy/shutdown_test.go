@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+	"golang.org/x/net/http2"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy"
@@ -29,6 +30,11 @@ func (r *rig) shutdown(ctx context.Context) <-chan error {
 }
 
 func TestShutdownWaitsForWhatIsOpen(t *testing.T) {
+	t.Parallel()
+	// This outlasts the grace that idle connections get, and that of cut ones after it.
+	const open = 1500 * time.Millisecond
+	tests := sideBySide{t: t}
+	defer tests.Wait()
 	events := func(port func(*rig) string, protocols *http.Protocols) func(*testing.T, *rig) func() {
 		return func(t *testing.T, r *rig) func() {
 			chunks := r.feed("/feed", "text/event-stream")
@@ -44,11 +50,32 @@ func TestShutdownWaitsForWhatIsOpen(t *testing.T) {
 	}
 	mainPort, webPort := func(r *rig) string { return r.main }, func(r *rig) string { return r.web }
 	// Each opens something and returns the function that finishes it.
-	for name, open := range map[string]func(*testing.T, *rig) (finish func()){
+	for name, begin := range map[string]func(*testing.T, *rig) (finish func()){
 		"http1-main": events(mainPort, nil),
 		"http1-web":  events(webPort, nil),
 		"http2-main": events(mainPort, onlyHTTP2()),
 		"http2-web":  events(webPort, onlyHTTP2()),
+		"upload": func(t *testing.T, r *rig) func() {
+			conn := r.dial(r.web)
+			write(t, conn, "POST /echo HTTP/1.1\r\nHost: app.test\r\nContent-Length: 4\r\n\r\nla")
+			r.waitOpen(1)
+			return func() {
+				got := exchange(t, conn, "st")
+				wantEqual(t, "echo", got.body, "last")
+				wantEqual(t, "close announced", got.Close, true)
+				wantEOF(t, conn)
+				testkit.Check(t, conn.Close())
+			}
+		},
+		"half a head": func(t *testing.T, r *rig) func() {
+			conn := r.dial(r.web)
+			exchange(t, conn, rawGet("/"))
+			write(t, conn, "GET /last HTTP/1.1\r\n")
+			return func() {
+				wantEqual(t, "target", decodeSeen(t, exchange(t, conn, "Host: app.test\r\n\r\n").body).Target, "/last")
+				testkit.Check(t, conn.Close())
+			}
+		},
 		"websocket": func(t *testing.T, r *rig) func() {
 			socket := r.openSocket(r.web)
 			return func() {
@@ -67,20 +94,20 @@ func TestShutdownWaitsForWhatIsOpen(t *testing.T) {
 			}
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			over(t, bothModes, func(t *testing.T, top topology) {
-				r := top.start(t)
-				finish := open(t, r)
+		for _, top := range bothModes {
+			tests.run(name+"/"+top.name, func(t *testing.T) {
+				r := top.start(t, func(r *rig) { r.config.HeaderTimeout = time.Hour })
+				finish := begin(t, r)
 				stopped := r.shutdown(testkit.Context(t))
 				select {
 				case err := <-stopped:
 					t.Fatalf("Shutdown returned %v too soon", err)
-				case <-time.After(moment):
+				case <-time.After(open):
 				}
 				finish()
 				testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
 			})
-		})
+		}
 	}
 }
 
@@ -126,6 +153,67 @@ func TestShutdownRetiresIdleWebPortConnections(t *testing.T) {
 	testkit.Check(t, r.proxy.Shutdown(testkit.Context(t)))
 	wantEOF(t, conn)
 	wantEqual(t, "end of the HTTP/2 connection", peer.UntilClosed(), io.EOF)
+}
+
+// A request may be on its way to a connection that looks idle.
+func TestShutdownLeavesAnIdleConnectionFor200ms(t *testing.T) {
+	t.Parallel()
+	for name, use := range map[string]func(*testing.T, *rig) net.Conn{
+		"new": func(_ *testing.T, r *rig) net.Conn {
+			conn := r.dial(r.main)
+			r.waitMetric(1, "open_connections")
+			return conn
+		},
+		"http1": func(t *testing.T, r *rig) net.Conn {
+			conn := r.dial(r.web)
+			exchange(t, conn, rawGet("/"))
+			return conn
+		},
+		"http2": func(t *testing.T, r *rig) net.Conn {
+			peer := r.peer()
+			wantEcho(t, peer)
+			return peer.Conn
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := frameMode.start(t, func(r *rig) { r.config.HeaderTimeout = time.Hour })
+			began := time.Now()
+			conn := use(t, r)
+			stopped := r.shutdown(t.Context())
+			wantEOF(t, conn)
+			// The drain looks at connections from time to time, and may round down.
+			if idle := time.Since(began); idle < 150*time.Millisecond {
+				t.Errorf("closed after only %v", idle)
+			}
+			testkit.Check(t, conn.Close())
+			testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
+		})
+	}
+}
+
+// The status waits behind a message that the client has no window for.
+func TestShutdownLeavesTimeToReadTheLastStatus(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	peer := r.peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+	call := peer.Open(testkit.CallFields(testkit.EchoMethod), false).Send(hello, false).WaitHeaders()
+	testkit.Eventually(t, "the echo to be queued", func() bool { return r.metric("buffered_bytes") > 0 })
+	now, cancel := context.WithCancel(t.Context())
+	cancel()
+	began := time.Now()
+	stopped := r.shutdown(now)
+	select {
+	case <-stopped:
+	case <-time.After(moment):
+		_ = peer.WriteWindowUpdate(call.ID, kib)
+	}
+	_ = peer.UntilClosed()
+	// A busy machine may have used up the half second.
+	if waited := time.Since(began); !call.Ended && waited < 500*time.Millisecond {
+		t.Errorf("closed after only %v, with the status unsent", waited)
+	} else if call.Ended {
+		wantStatus(t, call, "14")
+	}
 }
 
 func TestShutdownMayComeFirstAndTwice(t *testing.T) {

@@ -1,0 +1,231 @@
+package proxy_test
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+func TestHeaderSizeLimit(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	peer := r.peer()
+	under, past := incompressible(255*kib), incompressible(261*kib)
+	wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod, "x-large", under), hello), "0")
+	wantEqual(t, "status over HTTP/2", peer.Do(testkit.WebFields("GET", testkit.EchoPath, "x-large", under), nil).Headers.Get(":status"), "200")
+	wantEqual(t, "status over HTTP/1.1", exchange(t, r.dial(r.web), rawGet(testkit.EchoPath, "X-Large: "+under)).StatusCode, 200)
+
+	wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod, "x-large", past), nil), "8")
+	wantEqual(t, "status over HTTP/2", peer.Do(testkit.WebFields("GET", testkit.EchoPath, "x-large", past), nil).Headers.Get(":status"), "431")
+	wantEqual(t, "status over HTTP/1.1", exchange(t, r.dial(r.web), rawGet(testkit.EchoPath, "X-Large: "+past)).StatusCode, 431)
+	r.waitMetric(3, "refusals_total", "limit=header_size")
+	wantEcho(t, peer)
+}
+
+// wantSentAway waits for the GOAWAY that ends a connection, and for that end.
+func wantSentAway(t *testing.T, peer *testkit.Peer, code http2.ErrCode) {
+	t.Helper()
+	peer.Until("GOAWAY", func() bool { return peer.GoAway != nil })
+	wantEqual(t, "GOAWAY's code", peer.GoAway.Code, code)
+	_ = peer.UntilClosed()
+}
+
+func TestHeaderBlockLimit(t *testing.T) {
+	t.Parallel()
+	field := []byte("\x00\x01a\x04bbbb")
+	for name, limit := range map[string]struct {
+		fragment     []byte
+		within, past int
+		status       string
+	}{
+		"frames": {nil, 1023, 1024, "0"},
+		"bytes":  {bytes.Repeat(field, 16*kib/len(field)), 255, 256, "8"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := frameMode.start(t)
+			peer := r.peer()
+			send := func(continuations int) *testkit.Stream {
+				call := peer.NextStream()
+				block := peer.Encode(testkit.CallFields(testkit.EchoMethod))
+				testkit.Check(t, peer.WriteHeaders(http2.HeadersFrameParam{StreamID: call.ID, BlockFragment: block, EndStream: true}))
+				for i := range continuations {
+					testkit.Check(t, peer.WriteContinuation(call.ID, i == continuations-1, limit.fragment))
+				}
+				return call
+			}
+			wantStatus(t, send(limit.within), limit.status)
+			wantEcho(t, peer)
+			before := r.metric("refusals_total", "limit=header_size")
+			send(limit.past)
+			wantSentAway(t, peer, http2.ErrCodeEnhanceYourCalm)
+			testkit.Check(t, peer.Conn.Close())
+			r.waitMetric(before+1, "refusals_total", "limit=header_size")
+		})
+	}
+}
+
+func TestFrameSizeLimit(t *testing.T) {
+	t.Parallel()
+	peer := frameMode.start(t).peer()
+	message := testkit.Message(make([]byte, 16*kib-5))
+	call := peer.Open(testkit.CallFields(testkit.EchoMethod), false)
+	testkit.Check(t, peer.WriteData(call.ID, false, message))
+	call.WaitBody(len(message))
+	testkit.Check(t, peer.WriteData(call.ID, false, append(message, 0)))
+	wantSentAway(t, peer, http2.ErrCodeFrameSize)
+}
+
+func TestCancellationLimit(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	peer, conn := r.burstPeer()
+	cancel := func(n int) {
+		for range n {
+			peer.Open(testkit.CallFields("/test/Unknown"), true).Cancel()
+		}
+	}
+	write(t, conn, conn.gather(func() { cancel(4000) }))
+	wantEcho(t, peer)
+
+	// The allowance comes back with time, so a busy machine may need several bursts.
+	served, refusedCalls, refusedRequests := 1, 0, 0
+	testkit.Eventually(t, "refusals", func() bool {
+		var calls, requests []*testkit.Stream
+		write(t, conn, conn.gather(func() {
+			cancel(5000)
+			for range 10 {
+				cancel(50)
+				calls = append(calls, peer.Open(testkit.CallFields(testkit.EchoMethod), true))
+				requests = append(requests, peer.Open(testkit.WebFields("GET", "/"), true))
+			}
+		}))
+		for i, call := range calls {
+			if call.Wait().Final().Get("grpc-status") == "0" {
+				served++
+			} else {
+				refusedCalls++
+				wantStatus(t, call, "8")
+				wantText(t, call.Final().Get("grpc-message"), "splitproxy: ", "cancellations")
+			}
+			if status := requests[i].Wait().Headers.Get(":status"); status == "200" {
+				served++
+			} else {
+				refusedRequests++
+				wantEqual(t, "status", status, "503")
+				wantText(t, string(requests[i].Body), "splitproxy: ", "cancellations")
+			}
+		}
+		return refusedCalls > 0 && refusedRequests > 0
+	})
+	counts := r.backend.Counts()
+	wantEqual(t, "calls and requests at the backend", counts.Calls+counts.Requests, served)
+	wantAtMost(t, "refusals beyond those counted", refusedCalls+refusedRequests-r.metric("refusals_total", "limit=cancellations"), 0)
+	r.wantServing()
+	testkit.Eventually(t, "the allowance to come back", func() bool {
+		return peer.Do(testkit.CallFields(testkit.EchoMethod), hello).Final().Get("grpc-status") == "0"
+	})
+}
+
+func TestIdleFrameLimit(t *testing.T) {
+	t.Parallel()
+	for name, send := range map[string]func(peer *testkit.Peer, upload uint32) error{
+		"PING":       func(peer *testkit.Peer, _ uint32) error { return peer.WritePing(false, [8]byte{}) },
+		"SETTINGS":   func(peer *testkit.Peer, _ uint32) error { return peer.WriteSettings() },
+		"empty DATA": func(peer *testkit.Peer, upload uint32) error { return peer.WriteData(upload, false, nil) },
+		"unknown":    func(peer *testkit.Peer, _ uint32) error { return peer.WriteRawFrame(0xf0, 0, 0, nil) },
+		"malformed": func(peer *testkit.Peer, _ uint32) error {
+			peer.Open(testkit.Fields{":method", "GET"}, true)
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := frameMode.start(t)
+			peer, conn := r.burstPeer()
+			upload := peer.Open(testkit.CallFields(testkit.WatchMethod), false).WaitHeaders()
+			repeat := func(n int) {
+				write(t, conn, conn.gather(func() {
+					for range n {
+						testkit.Check(t, send(peer, upload.ID))
+					}
+				}))
+			}
+			for range 2 { // a response starts the count afresh
+				repeat(990)
+				wantEcho(t, peer)
+			}
+			repeat(1010)
+			wantSentAway(t, peer, http2.ErrCodeEnhanceYourCalm)
+			testkit.Check(t, conn.Close())
+			r.waitMetric(1, "refusals_total", "limit=idle_frames")
+		})
+	}
+}
+
+func TestSettingsEntryLimit(t *testing.T) {
+	t.Parallel()
+	peer := frameMode.start(t).peer()
+	entry := []http2.Setting{{ID: http2.SettingEnablePush, Val: 0}}
+	testkit.Check(t, peer.WriteSettings(slices.Repeat(entry, 64)...))
+	wantEcho(t, peer)
+	testkit.Check(t, peer.WriteSettings(slices.Repeat(entry, 65)...))
+	wantSentAway(t, peer, http2.ErrCodeEnhanceYourCalm)
+}
+
+// Headers are outside flow control, so nothing else holds back a client that
+// asks for them and never reads.
+func TestBacklogLimit(t *testing.T) {
+	t.Parallel()
+	large := incompressible(200 * kib)
+	for name, fields := range map[string]testkit.Fields{"calls": testkit.CallFields("/test/Large"), "web": testkit.WebFields("GET", "/large")} {
+		t.Run(name, func(t *testing.T) {
+			r := frameMode.start(t)
+			r.backend.HandleGRPC("/test/Large", func(stream grpc.ServerStream) error { return stream.SendHeader(metadata.Pairs("x-large", large)) })
+			r.backend.HandleWeb("/large", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Large", large) })
+			peer := testkit.ClientPeer(t, r.dialNarrow(r.main))
+			var streams []*testkit.Stream
+			refusals := func() int { return r.metric("refusals_total", "limit=backlog") }
+			for refusals() == 0 {
+				// The kernel's buffers take some megabytes first.
+				if len(streams)*len(large) > 24*mib {
+					t.Fatalf("%d unread replies, and no refusal", len(streams))
+				}
+				streams = append(streams, peer.Open(fields, true))
+				testkit.Eventually(t, "a reply or a refusal", func() bool { return r.metric("requests_total")+refusals() == len(streams) })
+			}
+			served, refused := streams[:len(streams)-1], streams[len(streams)-1]
+			wantAtMost(t, "bytes short of the limit", mib-len(served)*len(large), 0)
+			counts := r.backend.Counts()
+			wantEqual(t, "calls and requests at the backend", counts.Calls+counts.Requests, len(served))
+			r.wantServing()
+
+			wantEqual(t, "reset code", refused.Wait().Code, http2.ErrCodeRefusedStream)
+			for _, stream := range served {
+				wantEqual(t, "header's length", len(stream.Wait().Headers.Get("x-large")), len(large))
+			}
+			testkit.Eventually(t, "the connection to be served again", func() bool { return !peer.Do(fields, nil).Reset })
+		})
+	}
+}
+
+// The kernel accepts for a frozen backend, which then answers no TLS hello.
+func TestConnectingToTheBackendIsLimited(t *testing.T) {
+	t.Parallel()
+	const limit = 5 * time.Second
+	r := frameMode.start(t, func(r *rig) { r.config.Backend = "https://" + listen(t).Addr().String() })
+	peer, began := r.peer(), time.Now()
+	call, request := peer.Open(testkit.CallFields(testkit.EchoMethod), true), peer.Open(testkit.WebFields("GET", "/"), true)
+	peer.Until("an answer", func() bool { return call.Ended || request.Ended })
+	if waited := time.Since(began); waited < limit {
+		t.Errorf("gave up after only %v", waited)
+	}
+	wantStatus(t, call, "14")
+	wantEqual(t, "status", request.Wait().Headers.Get(":status"), "503")
+}
