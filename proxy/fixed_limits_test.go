@@ -30,6 +30,23 @@ func TestHeaderSizeLimit(t *testing.T) {
 	wantEcho(t, peer)
 }
 
+func TestHeaderSizeLimitCoversReplies(t *testing.T) {
+	t.Parallel()
+	// grpc-go would keep to the limit that we state.
+	r := frameMode.start(t, scriptedBackend)
+	large := incompressible(261 * kib)
+	r.backend.HandleWeb("/headers", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Large", large) })
+	peer := r.peer()
+	wantEqual(t, "status", peer.Do(testkit.WebFields("GET", "/headers"), nil).Headers.Get(":status"), "502")
+	headers, trailers := peer.Open(testkit.CallFields("/test/Call"), true), peer.Open(testkit.CallFields("/test/Call"), true)
+	backend := r.backendPeer()
+	acceptCall(backend).SendHeaders(replyFields.With("x-large", large), false)
+	acceptCall(backend).SendHeaders(replyFields, false).Send(hello, false).SendHeaders(okTrailers.With("x-large", large), true)
+	wantStatus(t, headers, "8")
+	wantStatus(t, trailers, "8")
+	r.waitMetric(3, "refusals_total", "limit=header_size")
+}
+
 // wantSentAway waits for the GOAWAY that ends a connection, and for that end.
 func wantSentAway(t *testing.T, peer *testkit.Peer, code http2.ErrCode) {
 	t.Helper()
@@ -142,8 +159,8 @@ func TestIdleFrameLimit(t *testing.T) {
 		"empty DATA": func(peer *testkit.Peer, upload uint32) error { return peer.WriteData(upload, false, nil) },
 		"unknown":    func(peer *testkit.Peer, _ uint32) error { return peer.WriteRawFrame(0xf0, 0, 0, nil) },
 		"malformed": func(peer *testkit.Peer, _ uint32) error {
-			peer.Open(testkit.Fields{":method", "GET"}, true)
-			return nil
+			block := peer.Encode(testkit.Fields{":method", "GET"})
+			return peer.WriteHeaders(http2.HeadersFrameParam{StreamID: peer.NextStream().ID, BlockFragment: block, EndHeaders: true, EndStream: true})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

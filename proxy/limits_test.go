@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 )
@@ -145,6 +146,23 @@ func TestMessageLimitsCountUnderTheirLabels(t *testing.T) {
 	wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod, "x-large", incompressible(100*kib)), hello), "8")
 	r.waitMetric(1, "refusals_total", "limit=message_budget")
 	wantEcho(t, peer)
+}
+
+func TestOldestStalledMessageGivesWay(t *testing.T) {
+	t.Parallel()
+	const size = mib
+	r := messageMode.start(t, func(r *rig) { r.config.MaxMessageSize, r.config.MessageBudget = size, 4*size+size/2 })
+	r.backend.HandleGRPC("/test/Swallow", func(stream grpc.ServerStream) error { return stream.RecvMsg(new([]byte)) })
+	peer, message := r.peer(), testkit.Message(make([]byte, size))
+	var stalled []*testkit.Stream
+	for range 4 {
+		stalled = append(stalled, peer.Open(testkit.CallFields("/test/Swallow"), false).Send(message[:size], false))
+	}
+	peer.Sync()
+	time.Sleep(time.Second + moment)
+	wantStatus(t, peer.Do(testkit.CallFields("/test/Swallow"), message), "0")
+	wantStatus(t, stalled[0], "8")
+	wantStatus(t, stalled[3].Send(message[size:], true), "0")
 }
 
 func TestStreamLimit(t *testing.T) {

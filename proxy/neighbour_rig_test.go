@@ -33,9 +33,9 @@ func tcpUnder(conn net.Conn) *net.TCPConn {
 }
 
 // dialNarrow keeps the client's kernel from taking in much that it has not read.
-func (r *rig) dialNarrow(addr string, protocols ...string) net.Conn {
+func (r *rig) dialNarrow(addr string) net.Conn {
 	r.t.Helper()
-	conn := r.dial(addr, protocols...)
+	conn := r.dial(addr)
 	testkit.Check(r.t, tcpUnder(conn).SetReadBuffer(128*kib))
 	return conn
 }
