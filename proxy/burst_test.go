@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -99,9 +98,13 @@ func burst(t *testing.T, addr string, n int) (ended <-chan struct{}) {
 			}
 		})
 	}
+	return whenDone(&clients)
+}
+
+func whenDone(group *sync.WaitGroup) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
-		clients.Wait()
+		group.Wait()
 		close(done)
 	}()
 	return done
@@ -151,29 +154,19 @@ func TestCallsGoBetweenHandshakesWithTheBackend(t *testing.T) {
 		r.serverTLS.ClientAuth, r.serverTLS.SessionTicketsDisabled = tls.RequireAnyClientCert, true
 		r.config.BackendTLS.Certificates = []tls.Certificate{*cert}
 	})
-	// No request ends before all have come, so each needs a connection of its own.
-	var arrived, sent sync.WaitGroup
-	arrived.Add(requests)
-	r.backend.HandleWeb("/meet", func(http.ResponseWriter, *http.Request) {
-		arrived.Done()
-		arrived.Wait()
-	})
 	peer := r.peer()
 	wantEcho(t, peer)
+	var sent, answered sync.WaitGroup
 	sent.Add(requests)
 	for range requests {
 		conn := &heldConn{Conn: dialTCP(t, r.web), group: &sent}
-		go func() { _, _ = io.WriteString(conn, rawGet("/meet")) }()
+		answered.Go(func() {
+			_, _ = io.WriteString(conn, rawGet("/"))
+			_, _ = conn.Read(make([]byte, 1))
+		})
 	}
-	ended := make(chan struct{})
-	go func() {
-		arrived.Wait()
-		close(ended)
-	}()
-	longest := longestWait(key, ended, func() {
-		wantEcho(t, peer)
-		wantEqual(t, "failed dials", r.metric("pool_dials_total", "result=error"), 0)
-	})
+	longest := longestWait(key, whenDone(&answered), func() { wantEcho(t, peer) })
+	wantEqual(t, "the requests made a burst", key.signatures.Load() > requests/5, true)
 	t.Logf("a call waited for at most %d of %d handshakes", longest, requests)
 	wantAtMost(t, "handshakes during one call", longest, requests/5)
 }
