@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -98,5 +99,30 @@ func TestAFailedStartPrintsItsWarningsAndThenItsError(t *testing.T) {
 	p.expect(2, "SPLITPROXY_BAKCEND", "splitproxy: SPLITPROXY_MAX_CALLS")
 	if output := p.output(); strings.Index(output, "BAKCEND") > strings.Index(output, "splitproxy: ") {
 		t.Errorf("the warning comes last:\n%s", output)
+	}
+}
+
+// grpc-go has a log of its own, which it writes on a call's goroutine.
+func TestGRPCGoWritesNothingPastTheQueue(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		w.Header().Set("Grpc-Status", "5")
+		w.Header().Set("Not!Metadata", "é")
+	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
+	t.Cleanup(server.Close)
+	proxy := startSidecar(t, server.URL, messageMode)
+	if newClient(t, proxy.Web, proxy.Main).unary(testkit.Context(t), 1) == nil {
+		t.Error("the call succeeded")
+	}
+	proxy.terminate()
+	proxy.expect(0)
+	for line := range strings.Lines(proxy.output()) {
+		if !json.Valid([]byte(line)) {
+			t.Errorf("a line went past the logger: %s", line)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc/grpclog"
 
 	"github.com/splitproxy/splitproxy/internal/logqueue"
 	"github.com/splitproxy/splitproxy/internal/settings"
@@ -28,6 +30,14 @@ func newLogger(level settings.Level, format settings.Format) *zap.Logger {
 	signal.Ignore(syscall.SIGPIPE)                    // or Go would end the process when the log's reader goes
 	log, _ := logqueue.Wrap(zap.New(zapcore.NewCore(encoder, os.Stderr, threshold)))
 	return log
+}
+
+// silenceGRPC turns off grpc-go's own log, unless that was asked for. It would make
+// a call wait for standard error, and it quotes the backend's replies.
+func silenceGRPC() {
+	if os.Getenv("GRPC_GO_LOG_SEVERITY_LEVEL") == "" {
+		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
+	}
 }
 
 // printLast writes the process's last words. It gives up on a standard error that

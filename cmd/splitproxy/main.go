@@ -39,6 +39,7 @@ Settings, from the environment, with their defaults:
 type usageError struct{ error }
 
 func main() {
+	silenceGRPC()
 	err := run(interruptible(), os.Args[1:])
 	if err == nil {
 		return
