@@ -28,7 +28,7 @@ metadata:
 `
 
 // vendorKinds are validated only if EXTRA_CRDS defines them.
-var vendorKinds = []string{"BackendConfig", "IngressRoute", "PodMonitor", "Route"}
+var vendorKinds = []string{"BackendConfig", "IngressRoute", "PodMonitor", "PrometheusRule", "Route"}
 
 func TestKubectlBuildsTheSameManifests(t *testing.T) {
 	kubectl := testkit.Program(t, "kubectl", "kubernetes-client from conda-forge")

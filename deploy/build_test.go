@@ -79,7 +79,7 @@ var recipes = []struct {
 }{
 	{apps, []string{"sidecar"}},
 	{apps, []string{"sidecar-classic"}},
-	{apps, []string{"sidecar", "prestop-exec", "certificate", "pod-monitor"}},
+	{apps, []string{"sidecar", "prestop-exec", "certificate", "pod-monitor", "alerts"}},
 	{apps, []string{"sidecar-classic", "certificate", "pod-monitor"}},
 	{argoCD, []string{"sidecar", "argocd", "argocd-service"}},
 	{argoCD, []string{"sidecar-classic", "argocd", "argocd-web-port"}},

@@ -1,0 +1,6 @@
+# Has the Prometheus Operator load the alerts that docs/alerts.md explains.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources:
+  - rules.yaml

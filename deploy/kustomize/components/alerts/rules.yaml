@@ -1,0 +1,71 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: splitproxy
+spec:
+  groups:
+    - name: splitproxy
+      rules:
+        - alert: SplitproxyBackendDown
+          expr: splitproxy_backend_up == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: splitproxy cannot use its server.
+            description: The sidecar in {{ or $labels.pod $labels.instance }} cannot use its backend. /readyz on its admin port says why.
+            runbook_url: https://github.com/splitproxy/splitproxy/blob/main/docs/alerts.md#splitproxybackenddown
+
+        - alert: SplitproxyRequestsFail
+          expr: |
+            sum without (port, protocol, result) (rate(splitproxy_requests_total{result=~"Unavailable|50[234]"}[5m]))
+              / sum without (port, protocol, result) (rate(splitproxy_requests_total[5m]))
+              > 0.01
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: Requests through splitproxy fail.
+            description: In {{ or $labels.pod $labels.instance }}, {{ $value | humanizePercentage }} of requests end as UNAVAILABLE, 502, 503 or 504.
+            runbook_url: https://github.com/splitproxy/splitproxy/blob/main/docs/alerts.md#splitproxyrequestsfail
+
+        # Port scanners and idle sockets meet the header timeout, and lose nothing.
+        - alert: SplitproxyRefusesWork
+          expr: rate(splitproxy_refusals_total{limit!="header_timeout"}[5m]) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: splitproxy turns work away at a limit.
+            description: The sidecar in {{ or $labels.pod $labels.instance }} keeps reaching its limit on {{ $labels.limit }}.
+            runbook_url: https://github.com/splitproxy/splitproxy/blob/main/docs/alerts.md#splitproxyrefuseswork
+
+        # Every Go program has process_ and go_ metrics. The "and" keeps only ours,
+        # whatever its job and container are called.
+        - alert: SplitproxyThreadIsBusy
+          expr: |
+            (rate(process_cpu_seconds_total[5m]) / go_sched_gomaxprocs_threads and splitproxy_open_connections)
+              > 0.7
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: splitproxy is short of CPU.
+            description: The sidecar in {{ or $labels.pod $labels.instance }} uses {{ $value | humanizePercentage }} of the threads that GOMAXPROCS allows.
+            runbook_url: https://github.com/splitproxy/splitproxy/blob/main/docs/alerts.md#splitproxythreadisbusy
+
+        - alert: SplitproxyMemoryNearLimit
+          expr: |
+            (process_resident_memory_bytes / go_gc_gomemlimit_bytes and splitproxy_open_connections)
+              > 0.9
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: splitproxy is near its memory limit.
+            description: The sidecar in {{ or $labels.pod $labels.instance }} holds {{ $value | humanizePercentage }} of GOMEMLIMIT.
+            runbook_url: https://github.com/splitproxy/splitproxy/blob/main/docs/alerts.md#splitproxymemorynearlimit
+
+        - alert: SplitproxyCertificateExpiresSoon
+          expr: (splitproxy_certificate_expiry_timestamp_seconds - time()) / 86400 < 7
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A certificate that splitproxy uses is about to expire, or has.
+            description: The {{ $labels.certificate }} certificate in {{ or $labels.pod $labels.instance }} has {{ $value | printf "%.1f" }} days left.
+            runbook_url: https://github.com/splitproxy/splitproxy/blob/main/docs/alerts.md#splitproxycertificateexpiressoon
