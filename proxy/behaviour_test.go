@@ -61,6 +61,9 @@ var behaviours = []struct {
 	{name: "web/idle-close", test: idleCloseFailsNoGet},
 	{name: "web/no-replay", test: postIsNeverReplayed},
 	{name: "web/one-retry", test: getIsRetriedOnce},
+	{name: "web/tunnel-half-close", test: tunnelCarriesEarlyBytesAndHalfClose},
+	{name: "web/untrusted-spellings", test: untrustedClaimsAreDroppedInAnySpelling},
+	{name: "web/fin-then-silence", test: silenceAfterFINFreesTheSlot},
 	{name: "web/reuse", test: backendConnectionsAreReused},
 
 	{name: "errors/unreachable", test: unreachableBackendIsNamed},

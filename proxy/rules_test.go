@@ -2,9 +2,12 @@ package proxy_test
 
 import (
 	"bufio"
+	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"testing"
@@ -28,7 +31,7 @@ func wantEOF(t *testing.T, reader io.Reader) {
 	}
 }
 
-func TestRule1EveryHTTP1ResponseCloses(t *testing.T) {
+func TestRule1ConnectionThatBeganAsHTTP1Closes(t *testing.T) {
 	over(t, []topology{frameMode, clientTLS}, func(t *testing.T, top topology) {
 		r := top.start(t)
 		r.backend.HandleWeb("/hints", func(w http.ResponseWriter, _ *http.Request) {
@@ -80,6 +83,105 @@ func TestRule2IdleHTTP2ConnectionTakesHTTP1(t *testing.T) {
 	})
 }
 
+// cross makes one HTTP/1 exchange on an HTTP/2 connection, as nginx does. A frame
+// before or inside the reply fails the read, and one that came with its end the test.
+func cross(t *testing.T, peer *testkit.Peer, request string) testkit.HTTP1 {
+	t.Helper()
+	w := newWire(peer.Conn).send(request)
+	got := w.next(t)
+	wantEqual(t, "bytes after the reply", w.reader.Buffered(), 0)
+	return got
+}
+
+// pingFrame and callFrame, which is a whole call on stream 101, need no HPACK table.
+const (
+	pingFrame = "\x00\x00\x08\x06\x00\x00\x00\x00\x00" + "12345678"
+	callFrame = "\x00\x00\x36\x01\x05\x00\x00\x00\x65" + "\x83\x86\x04\x15" + testkit.EchoMethod + "\x01\x08app.test\x0f\x10\x10application/grpc"
+)
+
+func TestRule2LastRequestEndsBothProtocols(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		r.backend.HandleWeb("/upload", refuseUpload)
+		requests := maps.Clone(lastRequests)
+		requests["an unread body"] = "POST /upload HTTP/1.1\r\nHost: app.test\r\nContent-Length: 1000000\r\n\r\n."
+		requests["a body that was never asked for"] = "POST /upload HTTP/1.1\r\nHost: app.test\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n"
+		requests["a bad request"] = postHead + "Content-Length: 0\r\nContent-Length: 17\r\n\r\n"
+		for name, request := range requests {
+			t.Run(name, func(t *testing.T) {
+				peer := testkit.ClientPeer(t, r.dial(r.main, "h2"))
+				wantEcho(t, peer)
+				w := newWire(peer.Conn).send(request)
+				got := w.next(t)
+				wantEqual(t, "close announced", got.Closes(), true)
+				w.send(pingFrame + callFrame).wantEnd(t)
+			})
+		}
+		r.waitMetric(0, "open_connections")
+		wantEqual(t, "calls run, one before each request", r.backend.Counts().Calls, len(requests))
+	})
+}
+
+// nginx pools a connection unless its reply said close, and does not retry.
+func TestRule2ConnectionLivesUnlessTheReplySaysOtherwise(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r, backend := top.startWire(t, func(r *rig) { r.config.GRPCBackend = testkit.StartBackend(t, testkit.BackendOptions{}).URL() })
+		closing := func(reply string) string {
+			return backend.script(func(w wire, _ testkit.HTTP1) { _ = w.send(reply).Close() })
+		}
+		early := backend.script(func(w wire, request testkit.HTTP1) { _ = request.ReadBody(w.send(okHead + helloBody).reader) })
+		for name, test := range map[string]struct{ request, afterTheReply string }{
+			"the backend closes":     {request: rawGet(closing(okHead + "Connection: close\r\n" + helloBody))},
+			"a reply with no length": {request: rawGet(closing(okHead + "\r\nhello"))},
+			"no reply":               {request: rawGet(closing(""))},
+			"a declined upgrade":     {request: rawGet("/", "Connection: Upgrade", "Upgrade: websocket")},
+			"gRPC over HTTP 1":       {request: postHead + "Content-Type: application/grpc\r\n" + helloBody},
+			"an early reply":         {fmt.Sprintf("POST %s HTTP/1.1\r\nHost: app.test\r\nContent-Length: %d\r\n\r\n", early, len(pingFrame)), pingFrame},
+		} {
+			t.Run(name, func(t *testing.T) {
+				peer := testkit.ClientPeer(t, r.dial(r.main, "h2"))
+				got := cross(t, peer, test.request)
+				if w := newWire(peer.Conn).send(test.afterTheReply); got.Closes() {
+					w.wantEnd(t)
+				} else {
+					peer.Quiet(moment)
+					wantEcho(t, peer)
+				}
+			})
+		}
+	})
+}
+
+func TestRule2UpgradeIsForGood(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r, backend := top.startWire(t)
+		target := backend.script(func(w wire, _ testkit.HTTP1) {
+			_, _ = io.CopyN(w.send(switchToTCP).Conn, w, int64(len(pingFrame)))
+			_ = w.Close()
+		})
+		w := newWire(r.peer().Conn).send(rawGet(target, "Connection: Upgrade", "Upgrade: tcp"))
+		wantMessage(t, w.next(t), switchToTCP)
+		wantNext(t, w.send(pingFrame), pingFrame)
+		w.wantEnd(t)
+	})
+}
+
+func TestRule2BrokenExchangeEndsTheConnection(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		left := newWire(r.peer().Conn).send(rawGet(testkit.WatchPath))
+		left.head(t)
+		testkit.Check(t, left.Close())
+		r.waitOpen(0)
+		r.waitMetric(0, "open_connections")
+
+		cut := newWire(r.peer().Conn).send(rawGet(testkit.WatchPath))
+		cut.head(t)
+		r.backend.Kill()
+		cut.wantEnd(t)
+	})
+}
+
 func TestRule2IdleH2CConnectionTakesTLS(t *testing.T) {
 	t.Parallel()
 	r := frameMode.start(t)
@@ -103,7 +205,7 @@ func TestRule2KeepsBytesReadWithTheLastFrame(t *testing.T) {
 	wantEqual(t, "target", decodeSeen(t, exchange(t, peer.Conn, windowUpdate+rawGet("/crossed")).body).Target, "/crossed")
 }
 
-func TestRule2HandoverIsOneWay(t *testing.T) {
+func TestRule2SecondPrefaceStartsNothing(t *testing.T) {
 	t.Parallel()
 	peer := frameMode.start(t).peer()
 	wantEcho(t, peer)
@@ -252,5 +354,19 @@ func TestRule7GoAwayOnlyInsideAnOpenStream(t *testing.T) {
 		wantEOF(t, idle.Conn)
 		testkit.Check(t, errors.Join(busy.Conn.Close(), idle.Conn.Close()))
 		testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
+	})
+}
+
+func TestRule7ForcedEndWritesNoFrameInAWebRequest(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		peer := r.peer()
+		wantEcho(t, peer)
+		w := newWire(peer.Conn).send(rawGet(testkit.WatchPath))
+		w.head(t)
+		ctx, cancel := context.WithTimeout(t.Context(), moment)
+		defer cancel()
+		r.shutdown(ctx)
+		w.wantEnd(t)
 	})
 }

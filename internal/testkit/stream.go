@@ -55,7 +55,8 @@ func Message(payload []byte) []byte {
 // Stream is one stream of a Peer, and what has been read on it.
 type Stream struct {
 	ID       uint32
-	Headers  Fields // the first header list that is not a 1xx response
+	Interim  []Fields // 1xx responses
+	Headers  Fields   // the first header list that is not a 1xx response
 	Trailers Fields
 	Body     []byte
 	Frames   []http2.FrameType // window updates aside
@@ -203,6 +204,8 @@ func (s *Stream) receive(frame http2.Frame) {
 			s.peer.incoming = append(s.peer.incoming, s)
 		} else if status[0] != '1' {
 			s.Headers = fields
+		} else {
+			s.Interim = append(s.Interim, fields)
 		}
 		s.Ended = frame.StreamEnded()
 	case *http2.DataFrame:
