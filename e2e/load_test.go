@@ -26,6 +26,8 @@ const (
 // load is the mixed traffic that every proof sends.
 type load struct {
 	requests int
+	// kinds are what to send; nil means all.
+	kinds []kind
 	// timeout limits each request; zero means testkit.Patience.
 	timeout time.Duration
 	// excused says whether a request that began at a time may fail.
@@ -47,8 +49,11 @@ func (l *load) start(t *testing.T, front ingress) *load {
 	if l.timeout == 0 {
 		l.timeout = testkit.Patience
 	}
+	if l.kinds == nil {
+		l.kinds = kinds
+	}
 	var deck []kind
-	for _, k := range kinds {
+	for _, k := range l.kinds {
 		deck = append(deck, slices.Repeat([]kind{k}, k.weight)...)
 	}
 	c := newClient(t, front.web, front.grpc)
@@ -56,7 +61,11 @@ func (l *load) start(t *testing.T, front ingress) *load {
 		random := rand.New(rand.NewPCG(1, uint64(worker)))
 		l.running.Go(func() {
 			for id := int(l.next.Add(1)); id <= l.requests && !l.stopped.Load(); id = int(l.next.Add(1)) {
-				l.send(c, deck[random.IntN(len(deck))], id)
+				k := deck[random.IntN(len(deck))]
+				if id <= len(l.kinds) {
+					k = l.kinds[id-1] // so that a short load misses none
+				}
+				l.send(c, k, id)
 			}
 		})
 	}
@@ -107,7 +116,7 @@ func (l *load) verify() {
 	}
 	if len(l.problems) > 0 {
 		l.t.Errorf("requests failed:\n%s", strings.Join(l.problems, "\n"))
-	} else if len(l.sent) < len(kinds) {
+	} else if len(l.sent) < len(l.kinds) {
 		l.t.Errorf("the load sent only %q", slices.Sorted(maps.Keys(l.sent)))
 	}
 }

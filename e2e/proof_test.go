@@ -78,7 +78,7 @@ func TestNothingFailsBehindOtherIngresses(t *testing.T) {
 					if split {
 						config.WebPort = proxy.Web
 					}
-					(&load{requests: scaled(otherRequests)}).start(t, startIngress(t, config)).verify()
+					(&load{requests: scaled(otherRequests), kinds: wholeUploadKinds}).start(t, startIngress(t, config)).verify()
 					if used := proxy.metric("splitproxy_requests_total", `port="web"`) > 0; used != split {
 						t.Errorf("the web port was used: %t", used)
 					}

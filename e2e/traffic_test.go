@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -32,16 +33,32 @@ type kind struct {
 	send   func(c *client, ctx context.Context, id int) error
 }
 
-var kinds = []kind{
-	{"web GET", 4, (*client).get},
-	{"web POST", 3, (*client).post},
-	{"web gRPC-Web", 2, (*client).grpcWeb},
-	{"web WebSocket", 1, (*client).webSocket},
-	{"gRPC unary", 5, (*client).unary},
-	{"gRPC streaming", 2, (*client).streaming},
-	{"gRPC cancelled", 1, (*client).cancelled},
-	{"gRPC ended early", 2, (*client).endedEarly},
+// steadyKinds leave nginx's connection to the pod fit for another request.
+var steadyKinds = []kind{
+	{"web GET", 8, (*client).get},
+	{"web POST", 6, (*client).post},
+	{"web gRPC-Web", 4, (*client).grpcWeb},
+	{"web upload", 1, (*client).upload},
+	{"web event stream", 2, (*client).events},
+	{"gRPC unary", 14, (*client).unary},
+	{"gRPC streaming", 6, (*client).streaming},
 }
+
+// wholeUploadKinds adds those that may cost a connection.
+var wholeUploadKinds = slices.Concat(steadyKinds, []kind{
+	{"web WebSocket", 2, (*client).webSocket},
+	{"web chunked upload", 2, (*client).chunkedUpload},
+	{"web abandoned event stream", 2, (*client).abandonedEvents},
+	{"gRPC cancelled", 3, (*client).cancelled},
+	{"gRPC ended early", 5, (*client).endedEarly},
+})
+
+// kinds adds replies that come before the end of their upload. After one, HAProxy
+// drops its own client's connection unannounced, which fails the next request.
+var kinds = slices.Concat(wholeUploadKinds, []kind{
+	{"web refused upload", 2, (*client).refusedUpload},
+	{"web early reply", 2, (*client).earlyReply},
+})
 
 func startBackend(t *testing.T) *testkit.Backend {
 	return startBackendWith(t, testkit.BackendOptions{})
@@ -50,9 +67,9 @@ func startBackend(t *testing.T) *testkit.Backend {
 func startBackendWith(t *testing.T, options testkit.BackendOptions) *testkit.Backend {
 	backend := testkit.StartBackend(t, options)
 	backend.HandleWeb(payloadPath, func(w http.ResponseWriter, r *http.Request) {
-		id, _ := strconv.Atoi(r.Header.Get(testkit.RunID))
-		_, _ = w.Write(payload(id))
+		_, _ = w.Write(payloadFor(r))
 	})
+	serveStreams(backend)
 	return backend
 }
 
@@ -68,6 +85,11 @@ func payload(id int) []byte {
 	data := make([]byte, 1+source.Uint64()%limit)
 	_, _ = source.Read(data)
 	return data
+}
+
+func payloadFor(r *http.Request) []byte {
+	id, _ := strconv.Atoi(r.Header.Get(testkit.RunID))
+	return payload(id)
 }
 
 func same(got, want []byte) error {
@@ -104,27 +126,37 @@ func (c *client) grpcWeb(ctx context.Context, id int) error {
 	return c.web(ctx, id, http.MethodPost, testkit.EchoPath, "application/grpc-web+proto", body, body)
 }
 
-func (c *client) web(ctx context.Context, id int, method, path, contentType string, body, want []byte) error {
+// open returns once the response's headers have arrived. A negative length sends
+// the body in chunks.
+func (c *client) open(ctx context.Context, id int, method, path, contentType string, body []byte, length int) (*http.Response, error) {
 	// net/http cannot rewind a wrapped body, so it never sends the request again.
 	request, err := http.NewRequestWithContext(ctx, method, c.url+path, io.NopCloser(bytes.NewReader(body)))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	request.ContentLength = int64(len(body))
+	request.ContentLength = int64(length)
 	request.Header.Set(testkit.RunID, strconv.Itoa(id))
 	if contentType != "" {
 		request.Header.Set("Content-Type", contentType)
 	}
-	response, err := c.http.Do(request)
+	return c.http.Do(request)
+}
+
+func (c *client) web(ctx context.Context, id int, method, path, contentType string, body, want []byte) error {
+	response, err := c.open(ctx, id, method, path, contentType, body, len(body))
 	if err != nil {
 		return err
 	}
+	return checkReply(response, http.StatusOK, want)
+}
+
+func checkReply(response *http.Response, status int, want []byte) error {
 	defer func() { _ = response.Body.Close() }()
 	got, err := io.ReadAll(response.Body)
 	if err != nil {
 		return err
 	}
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode != status {
 		return fmt.Errorf("%s: %.80q", response.Status, got)
 	}
 	if code := response.Header.Get("Grpc-Status"); code != "" { // how gRPC-Web fails
