@@ -47,6 +47,12 @@ var (
 			"It has no route for them, or it speaks HTTP/1.1 to the pod. If all are 502, a busy pool that crosses protocols can look the same.",
 		"Give the gRPC host as the second URL, and mark its backend as gRPC or h2c (in ingress-nginx, backend-protocol: GRPC).",
 	}
+	kongFailsEveryCall = diagnosis{
+		grpcNotRouted.Verdict,
+		"Kong has a route for gRPC, but every call got a 502. Either its Service leads to the wrong port or protocol, " +
+			"or a pool that crosses protocols is so busy that every call drew a web connection. For the second, look in its " + confirmation,
+		"Without that line, check the gRPC Service's port and konghq.com/protocol. With it: " + kongCrossing.Cure,
+	}
 	serverDown = diagnosis{
 		"server-down",
 		"The ingress answers, but what is behind it does not, for one protocol or both.",
@@ -106,6 +112,8 @@ func diagnose(web, grpc *tally, throughKong bool) diagnosis {
 			return kongCrossing
 		}
 		return crossing
+	case throughKong && grpc.all(badGateway):
+		return kongFailsEveryCall
 	case grpc.Failed == grpc.Sent:
 		return grpcNotRouted
 	default:

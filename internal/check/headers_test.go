@@ -120,7 +120,7 @@ func TestAValueThatThePeerEchoesIsHidden(t *testing.T) {
 	} {
 		target := startH2C(t, handlers[0], handlers[1])
 		for _, format := range []string{"--json=false", "--json"} {
-			_, stdout, stderr := run(t.Context(), target, format, "--requests=20", "-H", "Authorization: "+value)
+			_, stdout, stderr := run(t.Context(), target, format, fewest, "-H", "Authorization: "+value)
 			if out := strings.ToLower(stdout + stderr); !strings.Contains(out, "***") || strings.Contains(out, strings.ToLower(secret[:5])) {
 				t.Errorf("%s:\n%s", name, stdout)
 			}

@@ -32,7 +32,7 @@ func TestResolveTakesCurlsForms(t *testing.T) {
 }
 
 func TestResolveForAnotherPortDrawsAWarning(t *testing.T) {
-	exitCode, _, stderr := run(t.Context(), startH2C(t, httpStatus(200), grpcOK), "--requests=20", "--resolve=127.0.0.1:1:127.0.0.2")
+	exitCode, _, stderr := run(t.Context(), startH2C(t, httpStatus(200), grpcOK), fewest, "--resolve=127.0.0.1:1:127.0.0.2")
 	if exitCode != exitClean || !strings.Contains(stderr, "warning: no --resolve has") {
 		t.Errorf("exit code %d, %q", exitCode, stderr)
 	}
@@ -47,9 +47,9 @@ func TestAHandshakeThatWantsAClientCertificate(t *testing.T) {
 		server.EnableHTTP2 = true
 		server.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}, ClientAuth: tls.RequireAnyClientCert, MaxVersion: version}
 		server.StartTLS()
-		if got := wantVerdict(t, "inconclusive", server.URL, "-k"); got.diagnosis != noIdentity {
+		if got := wantVerdict(t, "inconclusive", server.URL, "-k", fewest); got.diagnosis != noIdentity {
 			t.Errorf("got %+v", got.diagnosis)
 		}
-		wantVerdict(t, "healthy", server.URL, "--cacert", ca.File(t), "--cert", cert, "--key", key)
+		wantVerdict(t, "healthy", server.URL, "--cacert", ca.File(t), "--cert", cert, "--key", key, fewest)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 )
 
+const fewest = "--requests=20"
+
 // respond takes the header as names and values in turn.
 func respond(status int, body string, header ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
@@ -62,7 +64,7 @@ func TestTheServersOwnAnswersCount(t *testing.T) {
 		"a page beside a proper 404": orMissing(respond(200, plainPage), http.NotFound),
 		"a cache miss":               respond(200, "ok\n", "Age", "0", "X-Cache", "MISS"),
 	} {
-		t.Run(name, func(t *testing.T) { wantVerdict(t, "healthy", startH2C(t, web, grpcOK)+"/app") })
+		t.Run(name, func(t *testing.T) { wantVerdict(t, "healthy", startH2C(t, web, grpcOK)+"/app", fewest) })
 	}
 	for name, grpc := range map[string]http.HandlerFunc{
 		"Argo CD, with a stale token":      grpcStatus("16", "invalid session: token is expired"),
@@ -70,7 +72,7 @@ func TestTheServersOwnAnswersCount(t *testing.T) {
 		"through Envoy":                    with("Server", "envoy", with("X-Envoy-Upstream-Service-Time", "1", grpcStatus("12", ""))),
 		"through Kong":                     with("Via", "2 kong/3.9.3", grpcOK),
 	} {
-		t.Run(name, func(t *testing.T) { wantVerdict(t, "healthy", startH2C(t, httpStatus(200), grpc)) })
+		t.Run(name, func(t *testing.T) { wantVerdict(t, "healthy", startH2C(t, httpStatus(200), grpc), fewest) })
 	}
 }
 
@@ -107,7 +109,7 @@ func TestWhatAGateCouldSayIsInconclusive(t *testing.T) {
 		{"Envoy has no route", ok, with("Server", "envoy", grpcStatus("12", "")), "from the ingress itself"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			if got := wantVerdict(t, "inconclusive", startH2C(t, tt.web, tt.grpc)); !strings.Contains(got.Cause, tt.reason) {
+			if got := wantVerdict(t, "inconclusive", startH2C(t, tt.web, tt.grpc), fewest); !strings.Contains(got.Cause, tt.reason) {
 				t.Errorf("the cause lacks %q: %s", tt.reason, got.Cause)
 			}
 		})
@@ -139,6 +141,9 @@ func TestKongIsKnownByAnyOfItsMarks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			if got := wantVerdict(t, "crossing", startH2C(t, httpStatus(200), everyThird(failure, grpcOK))); got.diagnosis != kongCrossing {
 				t.Errorf("got %+v", got.diagnosis)
+			}
+			if got := wantVerdict(t, "grpc-not-routed", startH2C(t, httpStatus(200), failure), fewest); got.diagnosis != kongFailsEveryCall {
+				t.Errorf("with every call failing, got %+v", got.diagnosis)
 			}
 		})
 	}
