@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/splitproxy/splitproxy/bench/internal/backend"
 	"github.com/splitproxy/splitproxy/bench/internal/loop"
+	"github.com/splitproxy/splitproxy/bench/internal/service"
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
@@ -43,13 +45,27 @@ func main() {
 func serveIfChild() {
 	address := func(i int) netip.AddrPort { return netip.MustParseAddrPort(os.Args[i]) }
 	switch {
-	case len(os.Args) == 3 && os.Args[1] == lightBackend:
-		fail(backend.Light(address(2)))
-	case len(os.Args) == 3 && os.Args[1] == grpcGoBackend:
-		fail(backend.GRPCGo(address(2)))
+	case len(os.Args) >= 3 && os.Args[1] == lightBackend:
+		fail(backend.Light(address(2), backendTLS(os.Args[3:])))
+	case len(os.Args) >= 3 && os.Args[1] == grpcGoBackend:
+		fail(backend.GRPCGo(address(2), backendTLS(os.Args[3:])))
 	case len(os.Args) == 4 && os.Args[1] == string(subject.TCPCopy):
 		fail(loop.Copy(address(2), address(3)))
 	}
+}
+
+// backendTLS returns nil unless args names a certificate.
+func backendTLS(args []string) *tls.Config {
+	if len(args) == 0 {
+		return nil
+	}
+	certificate, err := tls.LoadX509KeyPair(args[0], args[0])
+	if err != nil {
+		fail(err)
+	}
+	config := service.TLS("h2", "http/1.1")
+	config.Certificates = []tls.Certificate{certificate}
+	return config
 }
 
 func fail(err error) {

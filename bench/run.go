@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
@@ -17,6 +17,9 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/report"
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
+
+// warmUp is the most that round 0 lasts.
+const warmUp = 500 * time.Millisecond
 
 // runner is one run of the benchmark.
 type runner struct {
@@ -26,15 +29,19 @@ type runner struct {
 }
 
 // run prints each table as it is ready, and writes what it has even if it
-// stops early. A missed target is a result, but a failed call through
-// splitproxy is an error.
+// stops early. A missed target or a broken peer is a result, but a failed call
+// through splitproxy is an error.
 func run(ctx context.Context, o options, out io.Writer) error {
 	dir, err := os.MkdirTemp("", "splitproxy-bench-")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	r := runner{options: o, launcher: subject.Launcher{Dir: dir}}
+	r := runner{options: o}
+	if r.launcher, err = subject.NewLauncher(dir); err != nil {
+		return err
+	}
+	r.launcher.Profiles = o.profile
 	if o.pin {
 		if err := r.launcher.Pin(); err != nil {
 			return err
@@ -42,7 +49,8 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	}
 	steps := 0
 	for _, s := range o.shapes {
-		steps += len(o.subjectsOf(s)) * (1 + o.rounds)
+		first, last := o.roundsOf(s)
+		steps += len(o.subjectsOf(s)) * (1 + last - first)
 	}
 	r.progress = progressbar.NewOptions(steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowCount(),
 		progressbar.OptionSetWidth(20), progressbar.OptionClearOnFinish(),
@@ -65,16 +73,18 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	if results.Shapes == nil {
 		return err
 	}
-	_, _ = fmt.Fprintf(out, "%sResults are in %s.\n", results.Targets(), o.out)
+	_, _ = fmt.Fprintf(out, "%s%sResults are in %s.\n", results.Targets(), results.CrossChecks(), o.out)
+	if err == nil && o.docs != "" {
+		err = results.Publish(o.docs, baseline)
+	}
 	return errors.Join(err, results.Write(o.out), ownFailures(results))
 }
 
-// together groups the shapes whose rounds are interleaved. The shapes about
-// memory are compared with each other, so they form one group.
+// together groups the shapes whose rounds are interleaved.
 func together(shapes []shape) [][]shape {
 	var groups [][]shape
 	for i, s := range shapes {
-		if i == 0 || !s.holds() || !shapes[i-1].holds() {
+		if i == 0 || s.family != report.CrossCheck && (s.group == "" || s.group != shapes[i-1].group) {
 			groups = append(groups, nil)
 		}
 		groups[len(groups)-1] = append(groups[len(groups)-1], s)
@@ -82,10 +92,9 @@ func together(shapes []shape) [][]shape {
 	return groups
 }
 
-// measure runs one round to warm up and then the measured ones. The order
-// rotates, so that no subject is always first.
+// measure rotates the order of the subjects, so that none is always first.
 func (r *runner) measure(ctx context.Context, group []shape) ([]*report.Shape, error) {
-	backend, err := r.launcher.Backend(ctx, group[0].backend(r.backend))
+	backend, err := r.launcher.Backend(ctx, group[0].backend(r.backend), group[0].tls)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +102,7 @@ func (r *runner) measure(ctx context.Context, group []shape) ([]*report.Shape, e
 	var tables []*report.Shape
 	var trials []*trial
 	for _, s := range group {
-		table := &report.Shape{Name: s.name, Description: s.describe(r.backend), Holds: s.holds()}
+		table := s.table(r.backend)
 		tables = append(tables, table)
 		for _, candidate := range r.subjectsOf(s) {
 			t := &trial{runner: r, shape: s, subject: candidate, backend: backend, result: report.NewResult(candidate.Name, candidate.Kind)}
@@ -101,22 +110,36 @@ func (r *runner) measure(ctx context.Context, group []shape) ([]*report.Shape, e
 			trials, table.Results = append(trials, t), append(table.Results, t.result)
 		}
 	}
-	for round := range 1 + r.rounds {
+	for round, last := r.roundsOf(group[0]); round <= last; round++ {
 		for _, t := range rotated(trials, round) {
-			r.progress.Describe(fmt.Sprintf("%-16s %-18.18s", t.shape.name, t.subject.Name))
-			sample, err := t.round(ctx)
-			if err := cmp.Or(ctx.Err(), err); err != nil {
-				return nil, fmt.Errorf("%s, %s: %w", t.shape.name, t.subject.Name, err)
-			}
-			if round == 0 {
-				t.result.AddErrors(sample.Tally)
-			} else {
-				t.result.Add(sample)
+			r.progress.Describe(fmt.Sprintf("%-18s %-18.18s", t.shape.name, t.subject.Name))
+			t.takeTurn(ctx, round, round == last)
+			if _, err := backend.Usage(); err != nil || ctx.Err() != nil {
+				return nil, fmt.Errorf("%s, %s: %w", t.shape.name, t.subject.Name, errors.Join(err, ctx.Err()))
 			}
 			_ = r.progress.Add(1)
 		}
 	}
 	return tables, nil
+}
+
+func (t *trial) takeTurn(ctx context.Context, round int, last bool) {
+	if t.broken {
+		return
+	}
+	duration := t.duration
+	if round == 0 {
+		duration = min(duration, warmUp)
+	}
+	switch sample, err := t.round(ctx, duration, last && t.profile); {
+	case err != nil:
+		t.broken = true
+		t.result.Abandon(err)
+	case round == 0:
+		t.result.AddErrors(sample.Tally)
+	default:
+		t.result.Add(sample)
+	}
 }
 
 func rotated[T any](items []T, by int) []T {
@@ -128,7 +151,7 @@ func ownFailures(results *report.Report) error {
 	var failures []error
 	for _, s := range results.Shapes {
 		for _, result := range s.Results {
-			if n := result.Failures(); n > 0 && (result.Kind == subject.Splitproxy || result.Kind == subject.MessageMode) {
+			if n := result.Failures(); n > 0 && result.Kind.IsOurs() && result.Subject != baseline {
 				failures = append(failures, fmt.Errorf("%s: %d calls through %s failed", s.Name, n, result.Subject))
 			}
 		}

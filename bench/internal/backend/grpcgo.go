@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -15,10 +16,13 @@ import (
 )
 
 // GRPCGo serves for ever with grpc-go and net/http on one port, as Argo CD does.
-func GRPCGo(address netip.AddrPort) error {
+func GRPCGo(address netip.AddrPort, secure *tls.Config) error {
 	listener, err := net.Listen("tcp", address.String())
 	if err != nil {
 		return err
+	}
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
 	}
 	// Workers keep their grown stacks from call to call.
 	server := grpc.NewServer(grpc.NumStreamWorkers(64))

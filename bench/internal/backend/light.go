@@ -1,15 +1,12 @@
 // Package backend holds the two servers that stand behind the subjects. Both
-// choose the protocol once for each connection.
+// choose the protocol once for each connection, and speak TLS if given its settings.
 package backend
 
 import (
-	"bytes"
+	"crypto/tls"
 	"encoding/binary"
-	"fmt"
 	"net/netip"
 	"strconv"
-
-	"golang.org/x/net/http2"
 
 	"github.com/splitproxy/splitproxy/bench/internal/loop"
 	"github.com/splitproxy/splitproxy/bench/internal/service"
@@ -26,46 +23,25 @@ var (
 		wire.NewField("content-type", pageType),
 		wire.NewField("content-length", strconv.Itoa(len(service.Page))),
 	}
-	pageReply = fmt.Appendf(nil, "HTTP/1.1 200 OK\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s",
-		pageType, len(service.Page), service.Page)
 	chunkMessage = service.Framed(service.Chunk)
 )
 
 // Light serves for ever, on one thread, at a small part of grpc-go's cost. It
 // also serves the page over HTTP/2, so that the subjects that do not translate
 // can take part in that shape.
-func Light(address netip.AddrPort) error {
+func Light(address netip.AddrPort, secure *tls.Config) error {
 	calls := new(callPool)
+	file, err := loop.NewPattern(service.File)
+	if err != nil {
+		return err
+	}
 	return loop.Serve(address, func(_ *loop.Loop, socket *loop.Socket) {
-		socket.Handler = &http1{socket: socket, calls: calls}
+		socket.Handler = &http1{socket: socket, calls: calls, file: file}
+		if secure != nil {
+			socket.StartTLS(tls.Server, secure)
+		}
 	})
 }
-
-// http1 answers each request head with the page, unless the first is HTTP/2's
-// preface.
-type http1 struct {
-	socket *loop.Socket
-	calls  *callPool
-}
-
-func (h *http1) Received(data []byte) int {
-	const preface = len(http2.ClientPreface)
-	if bytes.HasPrefix(data, []byte("PRI ")) {
-		if len(data) < preface {
-			return 0
-		}
-		return preface + wire.Server(h.socket, h.calls.accept).Received(data[preface:])
-	}
-	head, _, complete := bytes.Cut(data, []byte("\r\n\r\n"))
-	if !complete {
-		return 0
-	}
-	h.socket.Send(pageReply)
-	return len(head) + len("\r\n\r\n")
-}
-
-func (h *http1) Drained()     {}
-func (h *http1) Closed(error) {}
 
 type callPool struct{ free []*call }
 

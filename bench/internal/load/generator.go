@@ -1,24 +1,32 @@
 // Package load makes the traffic: with a light generator of its own, which
-// checks every byte of every reply, or with ghz.
+// checks every byte of every reply, or with ghz, h2load or wrk.
 package load
 
 import (
+	"crypto/tls"
 	"errors"
 	"net/netip"
 	"time"
 
 	"github.com/splitproxy/splitproxy/bench/internal/loop"
+	"github.com/splitproxy/splitproxy/bench/internal/service"
 )
 
 const (
 	// patience is how long the last replies of a run may take.
 	patience = 5 * time.Second
+	// transferPatience is the same for a file.
+	transferPatience = time.Minute
 	// setupBatch bounds the calls in flight while a plan is set up, so that
 	// memory shows what is held open and not a stampede.
 	setupBatch = 50
 )
 
-var errNoReply = errors.New("no reply in " + patience.String())
+var (
+	errNoReply = errors.New("no reply in time")
+
+	http1TLS, http2TLS = service.TLS("http/1.1"), service.TLS("h2")
+)
 
 // Kind is what one HTTP/2 call is.
 type Kind int
@@ -35,7 +43,9 @@ const (
 // Plan describes a load.
 type Plan struct {
 	Kind Kind
-	Size int // bytes of data in a message
+	Size int // bytes of data in a message or a file
+	// Ingress gives Unary calls an ingress's headers. Web requests always have them.
+	Ingress bool
 	// Each of Conns HTTP/2 connections keeps InFlight calls going.
 	Conns, InFlight int
 	// Rate starts this many calls a second on the first connection, however
@@ -45,6 +55,9 @@ type Plan struct {
 	Bulk bool
 	// WebConns HTTP/1.1 connections keep a request going each.
 	WebConns int
+	// Quiet HTTP/1.1 connections hold a WebSocket or an event stream each.
+	Quiet    int
+	Exchange Exchange
 	// IdleConns HTTP/2 connections make one call and then stay open.
 	IdleConns int
 	// Watches are streams that get one message and then stay open. They are
@@ -52,10 +65,16 @@ type Plan struct {
 	Watches int
 }
 
+// Transfers reports whether each request moves a file.
+func (p Plan) Transfers() bool { return p.Exchange == Download || p.Exchange == Upload }
+
+func (p Plan) literal() bool { return p.Ingress || p.Kind == Page }
+
 // Target is where a load goes.
 type Target struct {
 	// Main takes HTTP/2, and Web takes HTTP/1.1. They may be the same.
 	Main, Web netip.AddrPort
+	TLS       bool
 }
 
 // Generator holds the connections of a plan.
@@ -65,12 +84,17 @@ type Generator struct {
 	loop     *loop.Loop
 	clients  []*h2Client
 	web      []*webClient
+	quiet    []*quietClient
 	tally    Tally
 	epoch    time.Time
 	deadline time.Duration // no call starts after it
 	due      time.Duration // of the next paced call
 	inFlight int
 	serial   uint64
+
+	ingress      *ingress
+	requestStart string
+	file         *loop.Pattern
 }
 
 // Open connects to target and opens what the plan holds open.
@@ -80,8 +104,24 @@ func Open(plan Plan, target Target) (*Generator, error) {
 		return nil, err
 	}
 	g := &Generator{plan: plan, target: target, loop: l, tally: newTally(), epoch: time.Now()}
-	for range plan.WebConns {
-		g.web = append(g.web, &webClient{generator: g})
+	g.ingress, g.requestStart = newIngress(target.TLS), plan.requestStart()
+	if plan.Exchange == Upload {
+		if g.file, err = loop.NewPattern(service.File); err != nil {
+			l.Close()
+			return nil, err
+		}
+	}
+	for i := range plan.Quiet {
+		g.quiet = append(g.quiet, &quietClient{generator: g})
+		if !g.quiet[i].start() || !g.await(setupBatch) {
+			return g, nil
+		}
+	}
+	for i := range plan.WebConns {
+		// A first request keeps the handshakes of both hops out of the measurement.
+		if g.web = append(g.web, &webClient{generator: g}); !plan.Transfers() {
+			g.web[i].send()
+		}
 	}
 	for i := range plan.Conns + plan.IdleConns {
 		g.clients = append(g.clients, &h2Client{generator: g, busy: i < plan.Conns})
@@ -147,7 +187,11 @@ func (g *Generator) interval() time.Duration { return time.Second / time.Duratio
 // await polls until at most limit calls are in flight. If patience runs out
 // first, it fails them all and reports false.
 func (g *Generator) await(limit int) bool {
-	for giveUp := g.now() + patience; g.inFlight > limit; g.loop.Poll() {
+	giveUp := g.now() + patience
+	if g.plan.Transfers() {
+		giveUp = g.now() + transferPatience
+	}
+	for ; g.inFlight > limit; g.loop.Poll() {
 		if g.now() < giveUp {
 			continue
 		}
@@ -155,6 +199,9 @@ func (g *Generator) await(limit int) bool {
 			client.socket.close(errNoReply)
 		}
 		for _, client := range g.web {
+			client.socket.close(errNoReply)
+		}
+		for _, client := range g.quiet {
 			client.socket.close(errNoReply)
 		}
 		return false
@@ -171,13 +218,15 @@ type redialer struct{ *loop.Socket }
 
 func (r *redialer) usable() bool { return r.Socket != nil && !r.IsClosed() }
 
-func (r *redialer) dial(g *Generator, address netip.AddrPort) bool {
+func (r *redialer) dial(g *Generator, address netip.AddrPort, secure *tls.Config) bool {
 	socket, err := g.loop.Dial(address)
 	if err != nil {
 		g.tally.failed(err.Error())
 		return false
 	}
-	r.Socket = socket
+	if r.Socket = socket; g.target.TLS {
+		socket.StartTLS(tls.Client, secure)
+	}
 	return true
 }
 

@@ -28,14 +28,6 @@ var (
 		wire.NewField("te", "trailers"),
 		timeoutField: nil,
 	}
-	pageHeaders = wire.Fields{
-		wire.NewField(":method", "GET"),
-		wire.NewField(":scheme", "http"),
-		wire.NewField(":path", service.PagePath),
-		wire.NewField(":authority", host),
-		wire.NewField("user-agent", userAgent),
-		wire.NewField("accept", "*/*"),
-	}
 	paths = [...]*wire.Field{
 		Unary: wire.NewField(":path", service.SayPath),
 		Chat:  wire.NewField(":path", service.ChatPath),
@@ -45,11 +37,12 @@ var (
 	chunkMessage = service.Framed(service.Chunk)
 	// A real client's timeout is the time that remains, so it differs from
 	// call to call and churns the HPACK table. These are more than it holds.
-	timeouts = func() (values [1000]*wire.Field) {
+	timeoutValues, timeouts = func() (values [1000]string, fields [1000]*wire.Field) {
 		for i := range values {
-			values[i] = wire.NewField("grpc-timeout", strconv.Itoa(99_999_000+i)+"u")
+			values[i] = strconv.Itoa(99_999_000+i) + "u"
+			fields[i] = wire.NewField("grpc-timeout", values[i])
 		}
-		return values
+		return values, fields
 	}()
 )
 
@@ -76,10 +69,13 @@ func (h *h2Client) fill() {
 func (h *h2Client) start(kind Kind, due time.Duration) bool {
 	g := h.generator
 	if !h.socket.usable() {
-		if !h.socket.dial(g, g.target.Main) {
+		if !h.socket.dial(g, g.target.Main, http2TLS) {
 			return false
 		}
 		h.conn, h.chats = wire.Client(h.socket.Socket, h.fill), nil
+		if g.plan.literal() {
+			h.conn.RefuseTable()
+		}
 	}
 	if kind == Chat && len(h.chats) > 0 {
 		pop(&h.chats).send(due)
@@ -91,20 +87,27 @@ func (h *h2Client) start(kind Kind, due time.Duration) bool {
 	c := pop(&h.free)
 	*c = call{client: h, request: c.request, kind: kind}
 	h.conn.Open(&c.stream, c)
-	if kind == Page {
-		c.stream.Headers(pageHeaders, true)
-		c.expect(service.Page, due)
-		return true
+	if timeout := g.serial % uint64(len(timeouts)); g.plan.literal() {
+		c.stream.Block(g.ingress.block(kind, timeoutValues[timeout]), kind == Page)
+	} else {
+		c.sendBareHeaders(timeouts[timeout])
 	}
+	if kind == Page {
+		c.expect(service.Page, due)
+	} else {
+		c.send(due)
+	}
+	return true
+}
+
+func (c *call) sendBareHeaders(timeout *wire.Field) {
 	fields := grpcHeaders
-	fields[pathField], fields[timeoutField] = paths[kind], timeouts[g.serial%uint64(len(timeouts))]
-	if kind == Unary {
+	fields[pathField], fields[timeoutField] = paths[c.kind], timeout
+	if c.kind == Unary {
 		c.stream.Headers(fields[:], false)
 	} else {
 		c.stream.Headers(fields[:timeoutField], false)
 	}
-	c.send(due)
-	return true
 }
 
 func pop(calls *[]*call) *call {

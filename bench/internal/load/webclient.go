@@ -3,95 +3,146 @@ package load
 import (
 	"bytes"
 	"errors"
-	"strconv"
+	"fmt"
 	"time"
 
 	"github.com/splitproxy/splitproxy/bench/internal/service"
+	"github.com/splitproxy/splitproxy/bench/internal/wire"
 )
 
 const version = "HTTP/1.1 "
 
-var (
-	pageRequest = []byte("GET " + service.PagePath + " HTTP/1.1\r\nHost: " + host + "\r\nUser-Agent: " + userAgent + "\r\nAccept: */*\r\n\r\n")
+var errMalformed = errors.New("not an HTTP/1.1 reply with a length")
 
-	errMalformed = errors.New("not an HTTP/1.1 reply with a length")
-	errDone      = errors.New("closed after its reply")
+// Exchange is what one HTTP/1.1 request is.
+type Exchange int
+
+// The kinds of exchange.
+const (
+	KeepAlive   Exchange = iota // the page
+	OneShot                     // the page, on a connection of its own
+	Download                    // a file of the plan's Size
+	Upload                      // the same, answered with the page
+	WebSocket                   // one message each way, and then silence
+	EventStream                 // one event, and then silence
 )
 
-// webClient is one HTTP/1.1 connection.
+// requestStart returns the request line and the headers that never vary.
+func (p Plan) requestStart() string {
+	target, extra := "GET "+service.PagePath, ""
+	switch p.Exchange {
+	case OneShot:
+		extra = "Connection: close\r\n"
+	case Download:
+		target = fmt.Sprintf("GET %s%d", service.FilePath, p.Size)
+	case Upload:
+		target, extra = "PUT "+service.FilePath, fmt.Sprintf("Content-Length: %d\r\n", p.Size)
+	case WebSocket:
+		target = "GET " + service.SocketPath
+		extra = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: " + service.SocketKey + "\r\n"
+	case EventStream:
+		target = "GET " + service.EventsPath
+	}
+	return target + " HTTP/1.1\r\nHost: " + host + "\r\n" + extra
+}
+
+// webClient keeps one HTTP/1.1 request going.
 type webClient struct {
 	generator *Generator
 	socket    redialer
 	started   time.Duration
 	awaited   bool
+
+	inBody  bool
+	body    service.Body
+	status  string // if it is not 200
+	closing bool
 }
 
 func (w *webClient) start() {
-	g := w.generator
-	if w.started = g.now(); w.started >= g.deadline {
-		return
+	if w.generator.running() {
+		w.send()
 	}
+}
+
+func (w *webClient) send() {
+	g := w.generator
+	w.started = g.now()
 	if !w.socket.usable() {
-		if !w.socket.dial(g, g.target.Web) {
+		if !w.socket.dial(g, g.target.Web, http1TLS) {
 			return
 		}
 		w.socket.Handler = w
 	}
-	w.socket.Send(pageRequest)
-	w.awaited = true
+	w.socket.Send(g.ingress.head(g.requestStart))
+	if g.plan.Exchange == Upload {
+		w.socket.SendRepeated(g.file, g.plan.Size)
+	}
+	w.awaited, w.inBody = true, false
 	g.inFlight++
 }
 
 func (w *webClient) Received(data []byte) int {
-	head, body, complete := bytes.Cut(data, []byte("\r\n\r\n"))
-	// Bytes of another protocol may never end a head, so they fail at once.
-	if !complete && bytes.HasPrefix([]byte(version), data[:min(len(data), len(version))]) {
-		return 0
+	body := data
+	if !w.inBody {
+		head, rest, complete := bytes.Cut(data, []byte(wire.EndOfHead))
+		// Bytes of another protocol may never end a head, so they fail at once.
+		if !complete && bytes.HasPrefix([]byte(version), data[:min(len(data), len(version))]) {
+			return 0
+		}
+		if body = rest; !complete || !w.awaited || !w.readHead(head) {
+			w.socket.Close(errMalformed)
+			return len(data)
+		}
 	}
-	status, length, closing := parseHead(head)
-	if length < 0 || !w.awaited {
-		w.socket.Close(errMalformed)
-		return len(data)
-	}
-	if len(body) < length {
-		return 0
-	}
-	g := w.generator
-	w.awaited = false
-	g.inFlight--
-	switch {
-	case string(status) != "200":
-		g.tally.failed("web: HTTP " + string(status))
-	case !bytes.Equal(body, service.Page):
-		g.tally.failed("web: " + wrongBody)
-	default:
-		g.tally.succeeded(g.now() - w.started)
-	}
-	if closing {
-		w.socket.Close(errDone)
-	} else {
-		w.start()
+	if w.body.Read(body); w.body.Left <= 0 {
+		w.finish()
 	}
 	return len(data)
 }
 
-// parseHead gives a length of -1 for a head that has none or is not HTTP/1.1.
-func parseHead(head []byte) (status []byte, length int, closing bool) {
-	length = -1
-	head, ok := bytes.CutPrefix(head, []byte(version))
-	if !ok || len(head) < len("200") {
-		return nil, length, false
+func (w *webClient) readHead(head []byte) bool {
+	plan, status := &w.generator.plan, statusOf(head)
+	length, closing := wire.Framing(head)
+	w.inBody, w.closing, w.status = true, closing || plan.Exchange == OneShot, ""
+	if string(status) != "200" {
+		w.status = string(status)
 	}
-	for line := range bytes.Lines(head) {
-		name, value, _ := bytes.Cut(line, []byte(":"))
-		value = bytes.TrimSpace(value)
-		if bytes.EqualFold(name, []byte("content-length")) {
-			length, _ = strconv.Atoi(string(value))
-		} else if bytes.EqualFold(name, []byte("connection")) {
-			closing = bytes.EqualFold(value, []byte("close"))
+	w.body = service.Body{Pattern: service.Page, Left: length, Wrong: length != len(service.Page)}
+	if plan.Exchange == Download {
+		w.body = service.Body{Pattern: service.File, Left: length, Wrong: length != plan.Size}
+	}
+	return status != nil && length >= 0
+}
+
+// statusOf returns nil if the head is not an HTTP/1.1 reply's.
+func statusOf(head []byte) []byte {
+	if rest, ok := bytes.CutPrefix(head, []byte(version)); ok && len(rest) >= len("200") {
+		return rest[:len("200")]
+	}
+	return nil
+}
+
+func (w *webClient) finish() {
+	g := w.generator
+	w.awaited, w.inBody = false, false
+	g.inFlight--
+	switch {
+	case w.status != "":
+		g.tally.failed("web: HTTP " + w.status)
+	case w.body.Wrong:
+		g.tally.failed("web: " + wrongBody)
+	default:
+		g.tally.succeeded(g.now() - w.started)
+		if g.plan.Transfers() {
+			g.tally.BulkBytes += g.plan.Size
 		}
 	}
-	return head[:len("200")], length, closing
+	if w.closing {
+		// Whoever closes first keeps the port in TIME_WAIT, and ours would run out.
+		w.socket.Handler, w.socket.Socket = awaitClose{}, nil
+	}
+	w.start()
 }
 
 func (w *webClient) Drained() {}
@@ -104,3 +155,9 @@ func (w *webClient) Closed(err error) {
 	}
 	w.start()
 }
+
+type awaitClose struct{}
+
+func (awaitClose) Received(data []byte) int { return len(data) }
+func (awaitClose) Drained()                 {}
+func (awaitClose) Closed(error)             {}

@@ -16,14 +16,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const inputSize = 256 << 10
+
 // Loop owns sockets and calls their handlers from Poll.
 type Loop struct {
-	epoll  int
-	ready  map[int32]func(events uint32)
-	events [256]unix.EpollEvent
-	input  []byte    // shared by all sockets, so that an idle one holds no buffer
-	dirty  []*Socket // have output to write
-	spare  []*Socket
+	epoll   int
+	ready   map[int32]func(events uint32)
+	events  [256]unix.EpollEvent
+	input   []byte    // shared by all sockets, so that an idle one holds no buffer
+	records []byte    // the same, before TLS has opened them
+	dirty   []*Socket // have output to write
+	spare   []*Socket
 }
 
 // New returns an empty loop.
@@ -32,7 +35,7 @@ func New() (*Loop, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	return &Loop{epoll: epoll, ready: map[int32]func(uint32){}, input: make([]byte, 256<<10)}, nil
+	return &Loop{epoll: epoll, ready: map[int32]func(uint32){}, input: make([]byte, inputSize), records: make([]byte, inputSize)}, nil
 }
 
 // Close closes every descriptor, and calls no handler.

@@ -30,6 +30,8 @@ type Socket struct {
 	unused  []byte
 	output  []byte
 	written int // of output
+	repeat  repetition
+	session *session // nil in plaintext
 	dirty   bool
 	blocked bool
 	closed  bool
@@ -59,7 +61,15 @@ func (l *Loop) adopt(fd int) (*Socket, error) {
 
 // Send queues a copy of data. It is written when the current handler returns.
 func (s *Socket) Send(data []byte) {
-	s.output = append(s.output, data...)
+	if s.session != nil {
+		s.session.unsealed = append(s.session.unsealed, data...)
+	} else {
+		s.output = append(s.output, data...)
+	}
+	s.schedule()
+}
+
+func (s *Socket) schedule() {
 	if !s.dirty && !s.blocked {
 		s.dirty = true
 		s.loop.dirty = append(s.loop.dirty, s)
@@ -67,7 +77,14 @@ func (s *Socket) Send(data []byte) {
 }
 
 // Queued returns the number of bytes that are not yet written.
-func (s *Socket) Queued() int { return len(s.output) - s.written }
+func (s *Socket) Queued() int {
+	if s.session != nil {
+		return s.unwritten() + len(s.session.unsealed)
+	}
+	return s.unwritten()
+}
+
+func (s *Socket) unwritten() int { return len(s.output) - s.written + s.repeat.left }
 
 // Close drops the connection and its queued output, and tells the handler why.
 func (s *Socket) Close(err error) {
@@ -76,6 +93,7 @@ func (s *Socket) Close(err error) {
 	}
 	s.closed = true
 	s.loop.remove(s.fd)
+	s.session.endHandshake()
 	if s.Handler != nil {
 		s.Handler.Closed(err)
 	}
@@ -94,44 +112,61 @@ func (s *Socket) ready(events uint32) {
 }
 
 func (s *Socket) read() {
-	input := s.loop.input
-	kept := copy(input, s.unused)
-	if kept == len(input) {
-		s.Close(io.ErrShortBuffer)
-		return
+	input, kept := s.loop.records, 0
+	if s.session == nil {
+		input = s.loop.input
+		kept = copy(input, s.unused)
 	}
-	n, errno := transfer(unix.SYS_READ, s.fd, input[kept:])
+	n, errno := transfer(unix.SYS_RECVFROM, s.fd, input[kept:])
 	switch {
 	case errno == unix.EAGAIN:
 	case errno != 0:
 		s.Close(errno)
 	case n == 0:
 		s.Close(io.EOF)
+	case s.session != nil:
+		s.session.open(input[:n])
 	default:
-		data := input[:kept+n]
-		s.unused = append(s.unused[:0], data[s.Handler.Received(data):]...)
+		s.deliver(input[:kept+n])
+	}
+}
+
+func (s *Socket) deliver(data []byte) {
+	if s.unused = append(s.unused[:0], data[s.Handler.Received(data):]...); len(s.unused) == len(s.loop.input) {
+		s.Close(io.ErrShortBuffer)
 	}
 }
 
 func (s *Socket) write() {
-	s.dirty = false
-	if s.closed || s.Queued() == 0 {
+	if s.dirty = false; s.session != nil && !s.closed {
+		s.session.seal()
+	}
+	if s.closed || s.unwritten() == 0 {
 		return
 	}
-	n, errno := transfer(unix.SYS_WRITE, s.fd, s.output[s.written:])
+	if err := s.writeOnce(); err != nil {
+		s.Close(err)
+		return
+	}
+	if s.setBlocked(s.unwritten() > 0); !s.blocked && !s.closed {
+		s.Handler.Drained()
+	}
+}
+
+func (s *Socket) writeOnce() error {
+	if len(s.output) == 0 {
+		return s.repeat.write(s.fd)
+	}
+	n, errno := transfer(unix.SYS_SENDTO, s.fd, s.output[s.written:])
 	if errno == 0 {
 		s.written += n
 	} else if errno != unix.EAGAIN {
-		s.Close(errno)
-		return
+		return errno
 	}
-	s.setBlocked(s.Queued() > 0)
-	if s.written >= s.Queued() {
+	if s.written >= len(s.output)-s.written {
 		s.output, s.written = append(s.output[:0], s.output[s.written:]...), 0
 	}
-	if !s.blocked && !s.closed {
-		s.Handler.Drained()
-	}
+	return nil
 }
 
 func (s *Socket) setBlocked(blocked bool) {
@@ -148,8 +183,10 @@ func (s *Socket) setBlocked(blocked bool) {
 	}
 }
 
+// transfer is a read or a write. On a socket, recvfrom and sendto spare it the
+// checks of the file layer.
 func transfer(call uintptr, fd int, data []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)))
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), 0, 0, 0)
 	return int(n), errno
 }
 

@@ -17,17 +17,17 @@ import (
 const none = "–"
 
 // proxies are the kinds that compete: all but no proxy and the TCP copy.
-var proxies = slices.DeleteFunc(slices.Clone(subject.All), func(kind subject.Kind) bool {
-	return kind == subject.Direct || kind == subject.TCPCopy
-})
+var proxies = append([]subject.Kind{subject.Splitproxy, subject.MessageMode}, subject.Peers...)
 
-// markdown has third-level headings, to stand under a heading of the manual.
 func (r *Report) markdown() string {
-	text := r.Preamble() + r.Targets() + "![Latency by percentile, for each shape](" + plotFile + ")\n\n"
+	return r.Preamble() + r.Targets() + r.CrossChecks() + "![Latency by percentile](" + plotFile + ")\n\n" + r.tables()
+}
+
+func (r *Report) tables() (text string) {
 	for _, shape := range r.Shapes {
 		text += shape.Markdown()
 	}
-	return strings.TrimSuffix(text, "\n")
+	return text
 }
 
 // Preamble says what ran where, and what could not.
@@ -63,7 +63,7 @@ func (s *Shape) Markdown() string {
 	if causes != "" {
 		causes = "Commonest errors:\n\n" + causes + "\n"
 	}
-	return fmt.Sprintf("### %s\n\n%s\n\n%s\n%s", s.Name, s.Description, table(rows), causes)
+	return fmt.Sprintf("## %s\n\n%s\n\n%s\n%s", s.Name, s.Description, table(rows), causes)
 }
 
 func (s *Shape) columns() []column {
@@ -71,39 +71,55 @@ func (s *Shape) columns() []column {
 	failures := column{"Errors", func(r *Result) string {
 		return humanize.Comma(int64(r.Failures())) + " in " + humanize.Comma(int64(r.Attempts))
 	}}
-	if s.Holds {
-		return []column{name, s.column("Idle MiB", idle), s.column("Held MiB", held), s.column("Peak MiB", peak), s.column("CPU µs/call", cpu), failures}
-	}
-	columns := []column{
-		name, s.column("p50 µs", p50), s.column("p99 µs", p99),
-		{"p99.9 µs", func(r *Result) string { return number(r.P999) }}, s.column("Calls/s", rate),
-	}
-	if s.Name == BesideBulk {
+	cost, others := s.column("CPU µs/call", cpu), median("Load µs/call", loadCPU)
+	var figures []column
+	switch {
+	case s.Family == Memory:
+		figures = []column{s.column("Idle MiB", idle), s.column("Held MiB", held), s.column("Each KiB", each), s.column("Peak MiB", peak), cost}
+	case s.Family == Transfer:
+		figures = []column{s.column("MiB/s", bulkRate), cost, others, highestPeak}
+	case s.Family == CrossCheck:
+		figures = []column{s.column("Calls/s", rate), cost, others}
+	case s.Name == BesideBulk:
 		// Nearly all the CPU goes to the download, so none is charged to a call.
-		columns = append(columns, s.column("Bulk MiB/s", bulkRate))
-	} else {
-		columns = append(columns, s.column("CPU µs/call", cpu))
+		figures = append(s.latencies(), s.column("Bulk MiB/s", bulkRate), highestPeak)
+	default:
+		figures = append(s.latencies(), s.column("Calls/s", rate), cost, others, highestPeak)
 	}
-	return append(columns, column{"Peak MiB", func(r *Result) string {
-		return number(slices.Max(append(slices.DeleteFunc(peak.values(r), math.IsNaN), 0)))
-	}}, failures)
+	return slices.Concat([]column{name}, figures, []column{failures})
 }
 
-// column shows the median and half the distance between the quartiles. The
-// best proxy is bold, and so is each that ties with it.
+func (s *Shape) latencies() []column {
+	return []column{s.column("p50 µs", p50), s.column("p99 µs", p99), {"p99.9 µs", func(r *Result) string { return number(r.P999) }}}
+}
+
+var highestPeak = column{"Peak MiB", func(r *Result) string {
+	return number(slices.Max(append(slices.DeleteFunc(peak.values(r), math.IsNaN), 0)))
+}}
+
+func median(title string, m metric) column {
+	return column{title, func(r *Result) string { return number(m.spread(r).median) }}
+}
+
+// column shows the median and half the distance between the quartiles.
 func (s *Shape) column(title string, m metric) column {
-	best := s.best(m, proxies...)
 	return column{title, func(r *Result) string {
 		figure := m.spread(r)
-		text := number(figure.median)
-		if text == none {
+		if !figure.known() {
 			return none
 		}
-		if slices.Contains(proxies, r.Kind) && figure.overlaps(m.spread(best)) {
-			text = "**" + text + "**"
-		}
-		return fmt.Sprintf("%s ±%.0f%%", text, 50*(figure.high-figure.low)/figure.median)
+		return fmt.Sprintf("%s ±%.0f%%", s.marked(m, r), 50*(figure.high-figure.low)/figure.median)
 	}}
+}
+
+// marked gives the median. The best proxy's is bold, and so is each that ties
+// with it and has no errors.
+func (s *Shape) marked(m metric, r *Result) string {
+	figure := m.spread(r)
+	if slices.Contains(proxies, r.Kind) && r.Failures() == 0 && figure.known() && figure.overlaps(m.spread(s.best(m, proxies...))) {
+		return "**" + number(figure.median) + "**"
+	}
+	return number(figure.median)
 }
 
 func (r *Result) causes() string {
@@ -149,6 +165,9 @@ var plain = strings.NewReplacer(`\`, `\\`, "|", `\|`, "*", `\*`, "<", `\<`, "[",
 
 // table pads its cells, so that it also reads well in a terminal.
 func table(rows [][]string) string {
+	if len(rows) < 2 {
+		return "Not measured.\n"
+	}
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {
 		for i, cell := range row {

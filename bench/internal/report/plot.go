@@ -25,7 +25,7 @@ const (
 // which colour-blind readers can tell apart.
 var colours = map[subject.Kind]string{
 	subject.Direct: "bbbbbb", subject.TCPCopy: "666666", subject.Splitproxy: "d55e00", subject.MessageMode: "e69f00",
-	subject.HAProxy: "0072b2", subject.Nghttpx: "cc79a7", subject.Nginx: "009e73", subject.Caddy: "56b4e9", subject.Traefik: "000000",
+	subject.HAProxy: "0072b2", subject.Nghttpx: "cc79a7", subject.Nginx: "009e73",
 }
 
 // dashes tell subjects of one kind apart.
@@ -37,12 +37,14 @@ type legend struct {
 	styles  map[string]chart.Style
 }
 
-// plot draws a panel for each shape that is about latency, and a legend.
+// plot draws a legend, and a panel for each ingress shape. A run with none gets
+// a panel for each shape that is about latency.
 func (r *Report) plot() ([]byte, error) {
 	key := legend{styles: map[string]chart.Style{}}
 	var shapes []*Shape
+	hasIngress := slices.ContainsFunc(r.Shapes, func(s *Shape) bool { return s.Family == Ingress })
 	for _, shape := range r.Shapes {
-		if !shape.Holds && slices.ContainsFunc(shape.Results, plottable) {
+		if (shape.Family == Ingress || !hasIngress && shape.Family != Memory) && slices.ContainsFunc(shape.Results, plottable) {
 			shapes = append(shapes, shape)
 			key.add(shape.Results)
 		}

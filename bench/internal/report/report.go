@@ -32,9 +32,23 @@ type Shape struct {
 	Name        string    `json:"name"`
 	Description string    `json:"description"`
 	Results     []*Result `json:"results"`
-	// Holds marks a shape that is about what stays open, and so about memory.
-	Holds bool `json:"-"`
+	Family      Family    `json:"family"`
+	Title       string    `json:"-"`
 }
+
+// Family is a set of shapes that ask the same question.
+type Family string
+
+// The families.
+const (
+	Ingress  Family = "ingress"  // requests as an ingress sends them
+	Bare     Family = "bare"     // calls as a gRPC client sends them
+	Chain    Family = "chain"    // behind a real nginx
+	Transfer Family = "transfer" // large files
+	Memory   Family = "memory"   // what stays open
+	// CrossCheck repeats the shape before it with another generator.
+	CrossCheck Family = "cross-check"
+)
 
 // Result is one subject under one shape.
 type Result struct {
@@ -50,23 +64,37 @@ type Result struct {
 
 // Round is one measurement. Times are in microseconds, and memory in MiB.
 type Round struct {
-	Calls    int     `json:"calls"`
-	P50      float64 `json:"p50_us"`
-	P99      float64 `json:"p99_us"`
-	Rate     float64 `json:"calls_per_s"`
-	BulkRate float64 `json:"bulk_mib_per_s,omitempty"`
-	CPU      float64 `json:"cpu_us_per_call"`
-	Idle     float64 `json:"idle_mib,omitempty"`
-	Held     float64 `json:"held_mib,omitempty"`
-	Peak     float64 `json:"peak_mib"`
+	Calls        int     `json:"calls"`
+	P50          float64 `json:"p50_us"`
+	P99          float64 `json:"p99_us"`
+	Rate         float64 `json:"calls_per_s"`
+	BulkRate     float64 `json:"bulk_mib_per_s,omitempty"`
+	CPU          float64 `json:"cpu_us_per_call"`
+	GeneratorCPU float64 `json:"generator_cpu_us_per_call"`
+	IngressCPU   float64 `json:"ingress_cpu_us_per_call,omitempty"`
+	BackendCPU   float64 `json:"backend_cpu_us_per_call"`
+	Each         float64 `json:"each_kib,omitempty"`
+	Idle         float64 `json:"idle_mib,omitempty"`
+	Held         float64 `json:"held_mib,omitempty"`
+	Peak         float64 `json:"peak_mib"`
 }
 
 // Sample is what one round saw.
 type Sample struct {
 	load.Tally
-	CPU time.Duration
+	Cost Cost
 	// Resident bytes: before the load, with everything open, and at the highest.
 	Idle, Held, Peak int
+	// Open counts the things that were held.
+	Open int
+}
+
+// Cost is the CPU time of each process.
+type Cost struct{ Generator, Ingress, Subject, Backend time.Duration }
+
+// Since subtracts an earlier reading.
+func (c Cost) Since(before Cost) Cost {
+	return Cost{c.Generator - before.Generator, c.Ingress - before.Ingress, c.Subject - before.Subject, c.Backend - before.Backend}
 }
 
 // NewResult returns a result with no rounds.
@@ -87,7 +115,12 @@ func (r *Result) Add(s Sample) {
 		round.P50, round.P99 = percentile(s.Latency, 50), percentile(s.Latency, 99)
 		round.Rate = float64(s.Calls) / s.Elapsed.Seconds()
 		round.BulkRate = float64(s.BulkBytes) / mebibyte / s.Elapsed.Seconds()
-		round.CPU = float64(s.CPU) / float64(time.Microsecond) / float64(s.Calls)
+		perCall := func(total time.Duration) float64 { return total.Seconds() * 1e6 / float64(s.Calls) }
+		round.CPU, round.GeneratorCPU = perCall(s.Cost.Subject), perCall(s.Cost.Generator)
+		round.IngressCPU, round.BackendCPU = perCall(s.Cost.Ingress), perCall(s.Cost.Backend)
+	}
+	if s.Open > 0 {
+		round.Each = float64(s.Held-s.Idle) / 1024 / float64(s.Open)
 	}
 	r.Rounds = append(r.Rounds, round)
 }
@@ -98,6 +131,11 @@ func (r *Result) AddErrors(tally load.Tally) {
 	for cause, count := range tally.Errors {
 		r.Errors[cause] += count
 	}
+}
+
+// Abandon records why the subject could not be measured.
+func (r *Result) Abandon(cause error) {
+	r.AddErrors(load.Tally{Attempts: 1, Errors: map[string]int{cause.Error(): 1}})
 }
 
 // Failures counts the calls that failed.
@@ -124,18 +162,23 @@ var (
 	p99      = metric{name: "p99", of: func(r Round) float64 { return r.P99 }}
 	cpu      = metric{name: "CPU", of: func(r Round) float64 { return r.CPU }}
 	rate     = metric{name: "throughput", of: func(r Round) float64 { return r.Rate }, higherIsBetter: true}
-	bulkRate = metric{name: "bulk", of: func(r Round) float64 { return r.BulkRate }, higherIsBetter: true}
+	bulkRate = metric{name: "MiB/s", of: func(r Round) float64 { return r.BulkRate }, higherIsBetter: true}
 	idle     = metric{name: "idle", of: func(r Round) float64 { return r.Idle }}
 	held     = metric{name: "held", of: func(r Round) float64 { return r.Held }}
 	peak     = metric{name: "peak", of: func(r Round) float64 { return r.Peak }}
 	growth   = metric{name: "growth", of: func(r Round) float64 { return r.Held - r.Idle }}
+	each     = metric{name: "each", of: func(r Round) float64 { return r.Each }}
+
+	ingressCPU = metric{of: func(r Round) float64 { return r.IngressCPU }}
+	backendCPU = metric{of: func(r Round) float64 { return r.BackendCPU }}
+	loadCPU    = metric{of: func(r Round) float64 { return r.GeneratorCPU + r.IngressCPU + r.BackendCPU }}
 )
 
-// values gives NaN for a round in which no call succeeded.
+// values gives NaN for a round that lacks the figure, as when no call succeeded.
 func (m metric) values(result *Result) []float64 {
 	values := make([]float64, len(result.Rounds))
 	for i, round := range result.Rounds {
-		if values[i] = m.of(round); round.Calls == 0 {
+		if values[i] = m.of(round); values[i] == 0 {
 			values[i] = math.NaN()
 		}
 	}
@@ -144,12 +187,13 @@ func (m metric) values(result *Result) []float64 {
 
 func (m metric) spread(result *Result) spread { return summarise(m.values(result)) }
 
-// best returns the result of these kinds with the best median, or nil.
+// best returns the result of these kinds with the best median, or nil. One
+// with errors is never the best: failing is often quicker than working.
 func (s *Shape) best(m metric, kinds ...subject.Kind) *Result {
 	var best *Result
 	for _, result := range s.Results {
 		figure := m.spread(result)
-		if slices.Contains(kinds, result.Kind) && figure.known() &&
+		if slices.Contains(kinds, result.Kind) && figure.known() && result.Failures() == 0 &&
 			(best == nil || (figure.median > m.spread(best).median) == m.higherIsBetter) {
 			best = result
 		}

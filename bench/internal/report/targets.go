@@ -9,6 +9,14 @@ import (
 
 // The names of the shapes that have targets.
 const (
+	GRPC            = "grpc"
+	WebClose        = "web-close"
+	OnePort         = "chain-one-port"
+	TwoPorts        = "chain-two-ports"
+	Download        = "download"
+	Upload          = "upload"
+	WebSockets      = "websockets-2000"
+	EventStreams    = "event-streams-2000"
 	Multiplexed     = "multiplexed"
 	MultiplexedGhz  = "multiplexed-ghz"
 	FanIn           = "fan-in"
@@ -21,44 +29,46 @@ const (
 	ManyWatches     = "watches-10000"
 	FewConnections  = "connections-500"
 	ManyConnections = "connections-5000"
+
+	// TLS ends the name of a shape with TLS on both hops.
+	TLS = "-tls"
 )
 
-// target bounds a figure of splitproxy's. The bound is on its ratio to the
-// best of rivals, or to its own figure in the shape base, or else in MiB.
+// target bounds a figure of splitproxy's. The bound is on the figure itself if
+// it has a unit, on its ratio to splitproxy's own in the shape base, or else on
+// its ratio to the best peer's. With no limit, the figure is only reported.
 type target struct {
-	shape  string
-	metric metric
-	limit  float64
-	rivals []subject.Kind
-	base   string
+	shape      string
+	metric     metric
+	limit      float64
+	unit, base string
 }
 
-var (
-	cPeers  = []subject.Kind{subject.HAProxy, subject.Nghttpx, subject.Nginx}
-	goPeers = []subject.Kind{subject.Caddy, subject.Traefik}
-)
+var targets = slices.Concat(
+	cpuAndTail(GRPC, 0.75), cpuAndTail(GRPC+TLS, 0.8),
+	cpuAndTail(WebHTTP1, 1), cpuAndTail(WebHTTP2, 1), cpuAndTail(WebClose, 1), cpuAndTail(WebHTTP1+TLS, 1), cpuAndTail(WebHTTP2+TLS, 1),
+	cpuAndTail(Multiplexed, 0.62), cpuAndTail(MultiplexedGhz, 0.66), cpuAndTail(FanIn, 0.61), cpuAndTail(Paced, 0.79),
+	[]target{
+		{shape: BesideBulk, metric: p99, limit: 1},
+		{shape: Large, metric: rate, limit: 1},
+		{shape: OnePort, metric: rate, limit: 0.9, base: TwoPorts},
+		{shape: OnePort + TLS, metric: rate, limit: 0.9, base: TwoPorts + TLS},
+		{shape: Download, metric: rate, limit: 1},
+		{shape: Upload, metric: rate, limit: 1},
+		{shape: ManyWatches, metric: idle, limit: 16, unit: "MiB"},
+		{shape: ManyWatches, metric: peak, limit: 64, unit: "MiB"},
+		{shape: ManyWatches, metric: growth, limit: 10, base: FewWatches},
+		{shape: ManyWatches, metric: cpu, limit: 1.05, base: FewWatches},
+		{shape: ManyConnections, metric: held, limit: 50, unit: "MiB"},
+		{shape: ManyConnections, metric: growth, limit: 10, base: FewConnections},
+		{shape: ManyConnections, metric: cpu, limit: 1.05, base: FewConnections},
+		{shape: ManyConnections + TLS, metric: held, unit: "MiB"},
+		{shape: WebSockets, metric: each, limit: 16, unit: "KiB"},
+		{shape: EventStreams, metric: each, limit: 16, unit: "KiB"},
+	})
 
-var targets = []target{
-	{shape: Multiplexed, metric: cpu, limit: 0.85, rivals: cPeers},
-	{shape: Multiplexed, metric: p99, limit: 1, rivals: cPeers},
-	{shape: MultiplexedGhz, metric: cpu, limit: 0.85, rivals: cPeers},
-	{shape: MultiplexedGhz, metric: p99, limit: 1, rivals: cPeers},
-	{shape: FanIn, metric: cpu, limit: 1, rivals: cPeers},
-	{shape: FanIn, metric: p99, limit: 1, rivals: cPeers},
-	{shape: Paced, metric: cpu, limit: 1, rivals: cPeers},
-	{shape: Paced, metric: p99, limit: 1, rivals: cPeers},
-	{shape: BesideBulk, metric: p99, limit: 1, rivals: cPeers},
-	{shape: Large, metric: rate, limit: 1, rivals: cPeers},
-	{shape: WebHTTP1, metric: cpu, limit: 0.8, rivals: goPeers},
-	{shape: WebHTTP1, metric: p99, limit: 0.8, rivals: goPeers},
-	{shape: WebHTTP2, metric: cpu, limit: 0.8, rivals: goPeers},
-	{shape: WebHTTP2, metric: p99, limit: 0.8, rivals: goPeers},
-	{shape: ManyWatches, metric: idle, limit: 20},
-	{shape: ManyWatches, metric: peak, limit: 64},
-	{shape: ManyWatches, metric: growth, limit: 10, base: FewWatches},
-	{shape: ManyWatches, metric: cpu, limit: 1, base: FewWatches},
-	{shape: ManyConnections, metric: growth, limit: 10, base: FewConnections},
-	{shape: ManyConnections, metric: cpu, limit: 1, base: FewConnections},
+func cpuAndTail(shape string, cpuLimit float64) []target {
+	return []target{{shape: shape, metric: cpu, limit: cpuLimit}, {shape: shape, metric: p99, limit: 1}}
 }
 
 // The verdicts.
@@ -77,6 +87,8 @@ func (t target) verdict(figure spread, failures int) string {
 		return failed
 	case !figure.known():
 		return unmeasured
+	case t.limit == 0:
+		return none
 	case figure.low <= t.limit && t.limit <= figure.high:
 		return tie
 	case (figure.median > t.limit) == t.metric.higherIsBetter:
@@ -86,8 +98,14 @@ func (t target) verdict(figure spread, failures int) string {
 }
 
 // Targets returns a table of verdicts for each splitproxy in frame mode.
-func (r *Report) Targets() string {
-	var names []string
+func (r *Report) Targets() (text string) {
+	for _, name := range r.ownNames() {
+		text += fmt.Sprintf("## Targets for %s\n\n%s\n", plain(name), r.targetTable(name))
+	}
+	return text
+}
+
+func (r *Report) ownNames() (names []string) {
 	for _, shape := range r.Shapes {
 		for _, result := range shape.Results {
 			if result.Kind == subject.Splitproxy && !slices.Contains(names, result.Subject) {
@@ -95,53 +113,57 @@ func (r *Report) Targets() string {
 			}
 		}
 	}
-	var text string
-	for _, name := range names {
-		rows := [][]string{{"Shape", "Target", "Against", "Measured", "Verdict", "To HAProxy", "To TCP copy"}}
-		for _, t := range targets {
-			if shape, result := r.find(t.shape, name); result != nil {
-				rows = append(rows, r.judge(t, shape, result))
-			}
-		}
-		if len(rows) > 1 {
-			text += fmt.Sprintf("### Targets for %s\n\n%s\n", plain(name), table(rows))
+	return names
+}
+
+func (r *Report) targetTable(name string) string {
+	rows := [][]string{{"Shape", "Target", "Against", "Measured", "Verdict"}}
+	for _, t := range targets {
+		if shape, result := r.find(t.shape, name); result != nil {
+			rows = append(rows, r.judge(t, shape, result))
 		}
 	}
-	return text
+	return table(rows)
 }
 
 func (r *Report) judge(t target, shape *Shape, ours *Result) []string {
-	relation, unit, against := "≤", "×", none
-	if t.metric.higherIsBetter {
-		relation = "≥"
-	}
+	unit, against, failures := "×", none, ours.Failures()
 	var figure spread
 	switch {
-	case t.rivals != nil:
-		rival := shape.best(t.metric, t.rivals...)
+	case t.unit != "":
+		figure, unit = t.metric.spread(ours), " "+t.unit
+	case t.base != "":
+		_, base := r.find(t.base, ours.Subject)
+		if figure, against = t.metric.ratio(ours, base), t.base; base != nil {
+			failures += base.Failures()
+		}
+	default:
+		rival := shape.best(t.metric, subject.Peers...)
 		if figure = t.metric.ratio(ours, rival); rival != nil {
 			against = plain(rival.Subject)
 		}
-	case t.base != "":
-		_, base := r.find(t.base, ours.Subject)
-		figure, against = t.metric.ratio(ours, base), t.base
-	default:
-		figure, unit = t.metric.spread(ours), " MiB"
+		for _, peer := range shape.Results {
+			if slices.Contains(subject.Peers, peer.Kind) && peer.Failures() > 0 {
+				against += "; " + plain(peer.Subject) + " had errors"
+			}
+		}
 	}
-	row := []string{
-		t.shape, fmt.Sprintf("%s %s %g%s", t.metric.name, relation, t.limit, unit), against,
-		figure.withQuartiles(unit), t.verdict(figure, ours.Failures()), none, none,
-	}
-	if t.rivals != nil {
-		row[5] = t.metric.ratio(ours, shape.best(t.metric, subject.HAProxy)).times()
-		row[6] = t.metric.ratio(ours, shape.best(t.metric, subject.TCPCopy)).times()
-	}
-	return row
+	return []string{t.shape, t.describe(unit), against, figure.withQuartiles(unit), t.verdict(figure, failures)}
 }
 
-// ratio is unknown if theirs is nil.
+func (t target) describe(unit string) string {
+	switch {
+	case t.limit == 0:
+		return t.metric.name
+	case t.metric.higherIsBetter:
+		return fmt.Sprintf("%s ≥ %g%s", t.metric.name, t.limit, unit)
+	}
+	return fmt.Sprintf("%s ≤ %g%s", t.metric.name, t.limit, unit)
+}
+
+// ratio is unknown if either is nil.
 func (m metric) ratio(ours, theirs *Result) spread {
-	if theirs == nil {
+	if ours == nil || theirs == nil {
 		return summarise(nil)
 	}
 	return summarise(ratios(m.values(ours), m.values(theirs)))

@@ -2,6 +2,7 @@
 package service
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
 )
@@ -17,13 +18,27 @@ service Echo {
 }`
 
 // Request paths. Say and Chat echo each message, Download sends Chunk without
-// end, and PagePath serves Page.
+// end, and PagePath serves Page. FilePath takes an upload, and with a number
+// after it serves that many bytes. SocketPath and EventsPath send Greeting and
+// then stay open.
 const (
 	Name         = "bench.Echo"
 	SayPath      = "/" + Name + "/Say"
 	ChatPath     = "/" + Name + "/Chat"
 	DownloadPath = "/" + Name + "/Download"
 	PagePath     = "/page"
+	FilePath     = "/file/"
+	SocketPath   = "/socket"
+	EventsPath   = "/events"
+)
+
+// A WebSocket's handshake, which is the example in RFC 6455, and its messages.
+const (
+	SocketKey    = "dGhlIHNhbXBsZSBub25jZQ=="
+	SocketAccept = "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
+	Greeting     = "hello"
+	ClientFrame  = "\x81\x85\x00\x00\x00\x00" + Greeting
+	ServerFrame  = "\x81\x05" + Greeting
 )
 
 // PrefixSize is the size of gRPC's prefix to a message.
@@ -33,7 +48,27 @@ const PrefixSize = 5
 var (
 	Page  = noise(1 << 10)
 	Chunk = noise(64 << 10)
+	// File repeats to make a file of any size. No buffer's size divides its own.
+	File = noise(1<<20 - 1)
 )
+
+// Body checks bytes, as they arrive, against a pattern that repeats.
+type Body struct {
+	Pattern []byte
+	Left    int // bytes still to come
+	Wrong   bool
+	offset  int
+}
+
+// Read takes the next bytes.
+func (b *Body) Read(data []byte) {
+	b.Left -= len(data)
+	for b.Wrong = b.Wrong || b.Left < 0; len(data) > 0 && !b.Wrong; {
+		n := min(len(data), len(b.Pattern)-b.offset)
+		b.Wrong = !bytes.Equal(data[:n], b.Pattern[b.offset:][:n])
+		data, b.offset = data[n:], (b.offset+n)%len(b.Pattern)
+	}
+}
 
 // Message returns a Message with size bytes of data, as it goes on the wire.
 func Message(size int) []byte { return Framed(noise(size)) }

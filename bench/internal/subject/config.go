@@ -21,9 +21,24 @@ const (
 	Small      Traffic = "small"       // small gRPC messages
 	BesideBulk Traffic = "beside-bulk" // the same, with a download
 	Large      Traffic = "large"       // large gRPC messages
-	Web        Traffic = "web"
-	Mixed      Traffic = "mixed" // gRPC and web
+	Web        Traffic = "web"         // small pages
+	OneShot    Traffic = "one-shot"    // the same, with a connection for each
+	Transfer   Traffic = "transfer"    // large files
+	Mixed      Traffic = "mixed"       // gRPC and web
 )
+
+// IsWeb reports whether the traffic has no gRPC.
+func (t Traffic) IsWeb() bool { return t == Web || t == OneShot || t == Transfer }
+
+// Work is what a subject has to do.
+type Work struct {
+	Traffic Traffic
+	// TLS is on both hops.
+	TLS bool
+	// Forwarded has each peer add its client to X-Forwarded-For, as splitproxy
+	// always does.
+	Forwarded bool
+}
 
 //go:embed config
 var configs embed.FS
@@ -34,9 +49,11 @@ type site struct {
 	Main, Web netip.AddrPort
 	// Backend is where to forward. Only the ingress uses WebBackend.
 	Backend, WebBackend netip.AddrPort
-	Traffic             Traffic
-	Files               int // the limit on open files
-	options             map[string]string
+	Work
+	Certificate string // the file that also holds its key
+	admin       netip.AddrPort
+	Files       int // the limit on open files
+	options     map[string]string
 }
 
 // Option returns the value that the subject's description gave, or else fallback.
@@ -48,6 +65,14 @@ func (s site) For(traffic Traffic, best, otherwise string) string {
 		return best
 	}
 	return otherwise
+}
+
+// S turns http and grpc into the schemes that the work needs.
+func (s site) S() string {
+	if s.TLS {
+		return "s"
+	}
+	return ""
 }
 
 // IsRoot reports whether the benchmark runs as root.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -23,56 +24,84 @@ type Launcher struct {
 	Dir string
 	// The cores of each role, as taskset takes them. Empty means any.
 	ProxyCores, BackendCores, LoadCores string
+	// Profiles lets Profile be called on splitproxy.
+	Profiles    bool
+	certificate string
+}
+
+// NewLauncher returns a launcher that keeps its files in dir.
+func NewLauncher(dir string) (Launcher, error) {
+	l := Launcher{Dir: dir, certificate: filepath.Join(dir, "tls.pem")}
+	return l, writeCertificate(l.certificate)
 }
 
 // Start runs a subject in front of backend.
-func (l Launcher) Start(ctx context.Context, s Subject, backend netip.AddrPort, traffic Traffic) (*Process, error) {
+func (l Launcher) Start(ctx context.Context, s Subject, backend netip.AddrPort, work Work) (*Process, error) {
 	if s.Kind == Direct {
-		return &Process{Target: load.Target{Main: backend, Web: backend}}, nil
+		return &Process{Target: load.Target{Main: backend, Web: backend, TLS: work.TLS}}, nil
 	}
-	at, err := newSite(backend)
+	at, err := l.newSite(backend, work)
 	if err != nil {
 		return nil, err
 	}
-	at.Traffic, at.options = traffic, s.options
-	if s.Kind != Splitproxy && s.Kind != MessageMode && s.Kind != Nginx {
+	at.options = s.options
+	if !s.Kind.IsOurs() && s.Kind != Nginx {
 		at.Web = at.Main
 	}
 	c := command{name: s.Name, cores: l.ProxyCores, site: at, args: []string{s.program}}
-	switch s.Kind {
-	case TCPCopy:
+	switch {
+	case s.Kind == TCPCopy:
 		c.args = append(c.args, string(TCPCopy), at.Main.String(), backend.String())
-	case MessageMode:
-		c.env = []string{"SPLITPROXY_GRPC_MODE=message"}
-		fallthrough
-	case Splitproxy:
-		c.env = append(c.env, "SPLITPROXY_BACKEND="+backend.String(), "SPLITPROXY_LISTEN="+at.Main.String(),
-			"SPLITPROXY_WEB_LISTEN="+at.Web.String(), "SPLITPROXY_ADMIN_LISTEN=127.0.0.1:0")
+	case s.Kind.IsOurs():
+		c.env = l.settings(s.Kind, at)
 	default:
-		p := peers[s.Kind]
-		c.config, c.env = p.config, p.env
-		c.args = slices.Concat(c.args, p.args, []string{p.config})
+		c.config = peers[s.Kind].config
+		c.args = slices.Concat(c.args, peers[s.Kind].args, []string{c.config})
 	}
 	c.env = slices.Concat(c.env, s.env)
 	return c.start(ctx, l.Dir)
 }
 
+// settings leave all that they can at splitproxy's defaults.
+func (l Launcher) settings(kind Kind, at site) []string {
+	env := []string{
+		"BACKEND=http" + at.S() + "://" + at.Backend.String(),
+		"LISTEN=" + at.Main.String(), "WEB_LISTEN=" + at.Web.String(), "ADMIN_LISTEN=" + at.admin.String(),
+	}
+	if kind == MessageMode {
+		env = append(env, "GRPC_MODE=message")
+	}
+	if at.TLS {
+		env = append(env, "TLS_CERT_FILE="+at.Certificate, "TLS_KEY_FILE="+at.Certificate, "BACKEND_SKIP_VERIFY=true")
+	}
+	if l.Profiles {
+		env = append(env, "PPROF=true")
+	}
+	for i := range env {
+		env[i] = "SPLITPROXY_" + env[i]
+	}
+	return env
+}
+
 // Backend runs this program again, as the backend of the given name.
-func (l Launcher) Backend(ctx context.Context, name string) (*Process, error) {
+func (l Launcher) Backend(ctx context.Context, name string, secure bool) (*Process, error) {
 	self, selfErr := os.Executable()
-	at, err := newSite(netip.AddrPort{})
+	at, err := l.newSite(netip.AddrPort{}, Work{TLS: secure})
 	if err := errors.Join(selfErr, err); err != nil {
 		return nil, err
 	}
 	at.Web = at.Main
 	c := command{name: name + " backend", cores: l.BackendCores, site: at, args: []string{self, name, at.Main.String()}}
+	if secure {
+		c.args = append(c.args, at.Certificate)
+	}
 	return c.start(ctx, l.Dir)
 }
 
 // Ingress runs nginx in front of sidecar: with one pool to its main port, or
-// with a pool to each of its ports.
+// with a pool to each of its ports. Its own clients speak plaintext.
 func (l Launcher) Ingress(ctx context.Context, nginx Subject, sidecar load.Target, twoPorts bool) (*Process, error) {
-	at, err := newSite(sidecar.Main)
+	at, err := l.newSite(sidecar.Main, Work{TLS: sidecar.TLS})
 	if err != nil {
 		return nil, err
 	}
@@ -81,10 +110,14 @@ func (l Launcher) Ingress(ctx context.Context, nginx Subject, sidecar load.Targe
 	}
 	c := command{name: "ingress", cores: l.LoadCores, site: at, config: "ingress.conf"}
 	c.args = slices.Concat([]string{nginx.program}, peers[Nginx].args, []string{c.config})
-	return c.start(ctx, l.Dir)
+	p, err := c.start(ctx, l.Dir)
+	if err == nil {
+		p.Target.TLS = false
+	}
+	return p, err
 }
 
-func newSite(backend netip.AddrPort) (site, error) {
+func (l Launcher) newSite(backend netip.AddrPort, work Work) (site, error) {
 	// Go restores the low soft limit in a child, unless the limit is set by hand.
 	var files syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
@@ -94,13 +127,13 @@ func newSite(backend netip.AddrPort) (site, error) {
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
 		return site{}, fmt.Errorf("limit on open files: %w", err)
 	}
-	at := site{Backend: backend, Files: int(files.Cur)}
-	for _, address := range []*netip.AddrPort{&at.Main, &at.Web} {
+	at := site{Backend: backend, Work: work, Certificate: l.certificate, Files: int(files.Cur)}
+	for _, address := range []*netip.AddrPort{&at.Main, &at.Web, &at.admin} {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return site{}, err
 		}
-		defer func() { _ = listener.Close() }() // held, so that the two differ
+		defer func() { _ = listener.Close() }() // held, so that they differ
 		*address = listener.Addr().(*net.TCPAddr).AddrPort()
 	}
 	return at, nil

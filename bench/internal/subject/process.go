@@ -27,6 +27,7 @@ const startTimeout = 30 * time.Second
 // for no proxy at all, and uses nothing.
 type Process struct {
 	Target load.Target
+	admin  netip.AddrPort
 	name   string
 	pid    int
 	log    string
@@ -67,8 +68,8 @@ func (c command) start(ctx context.Context, parent string) (*Process, error) {
 		return nil, fmt.Errorf("%s: %w", c.name, err)
 	}
 	p := &Process{
-		Target: load.Target{Main: c.site.Main, Web: c.site.Web},
-		name:   c.name, pid: cmd.Process.Pid, log: log.Name(), exited: make(chan struct{}),
+		Target: load.Target{Main: c.site.Main, Web: c.site.Web, TLS: c.site.TLS}, admin: c.site.admin,
+		name: c.name, pid: cmd.Process.Pid, log: log.Name(), exited: make(chan struct{}),
 	}
 	go func() {
 		_ = cmd.Wait() // any end is reported by alive, with the log
@@ -111,7 +112,7 @@ func (p *Process) failure(what string) error {
 
 // Stop kills the process and its children.
 func (p *Process) Stop() {
-	if p.pid != 0 && p.alive() == nil {
+	if p != nil && p.pid != 0 && p.alive() == nil {
 		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
 		<-p.exited
 	}
@@ -126,10 +127,10 @@ type Usage struct {
 	Resident, Peak int
 }
 
-// Usage fails if the process has exited.
+// Usage fails if the process has exited. It is zero for a nil Process.
 func (p *Process) Usage() (Usage, error) {
 	var usage Usage
-	if p.pid == 0 {
+	if p == nil || p.pid == 0 {
 		return usage, nil
 	}
 	err := usage.add(p.pid)

@@ -26,29 +26,27 @@ const (
 	HAProxy     Kind = "haproxy"
 	Nghttpx     Kind = "nghttpx"
 	Nginx       Kind = "nginx"
-	Caddy       Kind = "caddy"
-	Traefik     Kind = "traefik"
 )
 
 // All lists the kinds in the order of the tables.
-var All = []Kind{Direct, TCPCopy, Splitproxy, MessageMode, HAProxy, Nghttpx, Nginx, Caddy, Traefik}
+var All = []Kind{Direct, TCPCopy, Splitproxy, MessageMode, HAProxy, Nghttpx, Nginx}
+
+// Peers are the other proxies.
+var Peers = []Kind{HAProxy, Nghttpx, Nginx}
+
+// IsOurs reports whether the kind is a mode of splitproxy.
+func (k Kind) IsOurs() bool { return k == Splitproxy || k == MessageMode }
 
 // peer says how to find and run another proxy. Its configuration file follows args.
 type peer struct {
 	title, install, versionArg, config string
-	args, env                          []string
+	args                               []string
 }
 
-// goEnv spends memory to collect garbage less often, which saves CPU and
-// shortens the tail.
-var goEnv = []string{"GOGC=800"}
-
 var peers = map[Kind]peer{
-	HAProxy: {"HAProxy", "haproxy", "-v", "haproxy.cfg", []string{"-db", "-f"}, nil},
-	Nghttpx: {"nghttpx", "nghttp2-proxy", "--version", "nghttpx.conf", []string{"--conf"}, nil},
-	Nginx:   {"nginx", "nginx", "-v", "nginx.conf", []string{"-p", ".", "-e", "stderr", "-c"}, nil},
-	Caddy:   {"Caddy", "caddy", "version", "Caddyfile", []string{"run", "--config"}, goEnv},
-	Traefik: {"Traefik", "traefik", "version", "traefik.yaml", []string{"--configFile"}, goEnv},
+	HAProxy: {"HAProxy", "haproxy", "-v", "haproxy.cfg", []string{"-db", "-f"}},
+	Nghttpx: {"nghttpx", "nghttp2-proxy", "--version", "nghttpx.conf", []string{"--conf"}},
+	Nginx:   {"nginx", "nginx", "-v", "nginx.conf", []string{"-p", ".", "-e", "stderr", "-c"}},
 }
 
 // ErrMissing marks a peer that is not installed.

@@ -1,4 +1,4 @@
-// Package wire is as much HTTP/2 as the generator and the light backend need,
+// Package wire is as much HTTP as the generator and the light backend need,
 // with real flow control and no allocation for a frame. It shares no code with
 // the proxy, so that a fault in one does not hide in the other. It trusts its
 // peer, and is not for use outside the benchmark.
@@ -50,6 +50,11 @@ func Client(socket *loop.Socket, closed func()) *Conn {
 	return c
 }
 
+// RefuseTable makes the peer spell out its headers, as nginx does.
+func (c *Conn) RefuseTable() {
+	c.frame(http2.FrameSettings, 0, 0, []byte{0, byte(http2.SettingHeaderTableSize), 0, 0, 0, 0})
+}
+
 // Server speaks as a server on socket, whose preface has been read. accept
 // supplies the storage and the handler for each stream.
 func Server(socket *loop.Socket, accept func() (*Stream, Handler)) *Conn {
@@ -64,6 +69,11 @@ func newConn(socket *loop.Socket) *Conn {
 	c.decoder = hpack.NewDecoder(defaultSize, func(field hpack.HeaderField) {
 		if c.decoding != nil {
 			c.decoding.handler.Field(field.Name, field.Value)
+		}
+		// A server needs no more, and decoding a token would cost it more than
+		// all the rest of the call.
+		if field.Name == ":path" {
+			c.decoder.SetEmitEnabled(false)
 		}
 	})
 	socket.Handler = c
@@ -117,6 +127,7 @@ func (c *Conn) handle(kind http2.FrameType, flags http2.Flags, id uint32, payloa
 		if flags.Has(http2.FlagHeadersPriority) {
 			payload = payload[5:]
 		}
+		c.decoder.SetEmitEnabled(true)
 		c.decoding, c.blockEnds = s, flags.Has(http2.FlagHeadersEndStream)
 		return c.handleBlock(flags, payload)
 	case http2.FrameContinuation:

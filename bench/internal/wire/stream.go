@@ -12,7 +12,7 @@ const highWater = 128 << 10
 
 // Handler receives the events of one stream.
 type Handler interface {
-	// Field is called for each header and trailer.
+	// Field is called for each header and trailer, up to a request's path.
 	Field(name, value string)
 	// Data is valid only during the call.
 	Data(data []byte)
@@ -51,13 +51,17 @@ func (c *Conn) open(s *Stream, handler Handler) {
 }
 
 // Headers sends a list that fits in one frame.
-func (s *Stream) Headers(fields Fields, end bool) {
+func (s *Stream) Headers(fields Fields, end bool) { s.Block(s.conn.encoder.encode(fields), end) }
+
+// Block sends headers that are already encoded. A connection that uses it
+// cannot use Headers too.
+func (s *Stream) Block(block []byte, end bool) {
 	flags := http2.FlagHeadersEndHeaders
 	if end {
 		flags |= http2.FlagHeadersEndStream
 		s.ended = true
 	}
-	s.conn.frame(http2.FrameHeaders, flags, s.id, s.conn.encoder.encode(fields))
+	s.conn.frame(http2.FrameHeaders, flags, s.id, block)
 }
 
 // Send sends data as the windows allow. The data of an earlier Send must have

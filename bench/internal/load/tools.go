@@ -1,0 +1,85 @@
+package load
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/splitproxy/splitproxy/bench/internal/service"
+)
+
+// Tool applies a plan with a program that others wrote, and keeps its input
+// files in dir.
+type Tool func(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error)
+
+var (
+	h2loadCalls    = regexp.MustCompile(`(\d+) succeeded`)
+	h2loadFailures = regexp.MustCompile(`(?P<count>[1-9]\d*) (?P<cause>failed)`)
+	wrkCalls       = regexp.MustCompile(`(\d+) requests in`)
+	wrkFailures    = regexp.MustCompile(`(?P<cause>connect|read|write|timeout|Non-2xx or 3xx responses):? (?P<count>[1-9]\d*)`)
+)
+
+// H2load applies the HTTP/2 requests of a plan, with no HPACK table and one
+// user's headers. It checks only the HTTP status, and gives no latencies.
+func H2load(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+	args := append(headerArgs(plan.Kind != Page), "-H", ":authority: "+host,
+		"--header-table-size=0", "--encoder-header-table-size=0", fmt.Sprintf("--duration=%dms", duration.Milliseconds()),
+		"--clients="+strconv.Itoa(plan.Conns), "--max-concurrent-streams="+strconv.Itoa(plan.InFlight))
+	path := service.PagePath
+	if plan.Kind != Page {
+		message := filepath.Join(dir, "framed-message")
+		if err := os.WriteFile(message, service.Message(plan.Size), 0o600); err != nil {
+			return Tally{}, err
+		}
+		path, args = service.SayPath, append(args, "--data="+message, "-H", "grpc-timeout: "+timeoutValues[0])
+	}
+	args = append(args, scheme(target.TLS)+"://"+target.Main.String()+path)
+	return count(exec.CommandContext(ctx, program, args...), duration, h2loadCalls, h2loadFailures)
+}
+
+// Wrk does the same for HTTP/1.1, for a whole number of seconds.
+func Wrk(ctx context.Context, program, _ string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+	duration = max(time.Second, duration.Round(time.Second))
+	args := append(headerArgs(false), "-H", "Host: "+host,
+		"-t1", "-c"+strconv.Itoa(plan.WebConns), fmt.Sprintf("-d%.0fs", duration.Seconds()))
+	if plan.Exchange == OneShot {
+		args = append(args, "-H", "Connection: close")
+	}
+	args = append(args, scheme(target.TLS)+"://"+target.Web.String()+service.PagePath)
+	return count(exec.CommandContext(ctx, program, args...), duration, wrkCalls, wrkFailures)
+}
+
+func headerArgs(grpc bool) []string {
+	id := requestID()
+	args := []string{"-H", idName + ": " + string(id[:])}
+	for _, h := range userHeaders(0, grpc) {
+		args = append(args, "-H", h.name+": "+h.value)
+	}
+	return args
+}
+
+// count runs a tool, and finds its totals in what it prints.
+func count(command *exec.Cmd, duration time.Duration, calls, failures *regexp.Regexp) (Tally, error) {
+	output, err := command.CombinedOutput()
+	if err != nil {
+		return Tally{}, fmt.Errorf("%s: %w: %s", command.Path, err, output)
+	}
+	total := calls.FindSubmatch(output)
+	if total == nil {
+		return Tally{}, fmt.Errorf("%s gave no total: %s", command.Path, output)
+	}
+	tally := newTally()
+	tally.Calls, _ = strconv.Atoi(string(total[1]))
+	tally.Attempts, tally.Elapsed = tally.Calls, duration
+	for _, match := range failures.FindAllSubmatch(output, -1) {
+		n, _ := strconv.Atoi(string(match[failures.SubexpIndex("count")]))
+		tally.Errors[filepath.Base(command.Path)+": "+string(match[failures.SubexpIndex("cause")])] += n
+		tally.Attempts += n
+	}
+	return tally, nil
+}
