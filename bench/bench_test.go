@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"image/png"
 	"io"
@@ -29,10 +30,7 @@ func TestShortRunMeasuresEverySubject(t *testing.T) {
 	o := runBriefly(t, strings.Join(chosen, ","), "tcp-copy,splitproxy,haproxy:buffer=16384")
 	dir := o.out
 
-	var results report.Report
-	if err := json.Unmarshal(read(t, dir, "results.json"), &results); err != nil {
-		t.Fatal(err)
-	}
+	results := resultsOf(t, o)
 	if len(results.Shapes) != len(chosen) {
 		t.Errorf("got %d shapes, want %d", len(results.Shapes), len(chosen))
 	}
@@ -47,12 +45,58 @@ func TestShortRunMeasuresEverySubject(t *testing.T) {
 			}
 		}
 	}
-	if text := string(read(t, dir, "results.md")); !strings.Contains(text, "CPU ≤ 0.85×") {
+	if text := string(read(t, dir, "results.md")); !strings.Contains(text, "CPU ≤ 0.62×") {
 		t.Errorf("no target in\n%s", text)
 	}
 	if _, err := png.Decode(bytes.NewReader(read(t, dir, "latency.png"))); err != nil {
 		t.Error(err)
 	}
+}
+
+func TestEveryProxyServesTheShapesBeyondBareCalls(t *testing.T) {
+	needPeers(t)
+	o := runBriefly(t, "grpc-tls,web-close,web-http1-tls,web-http2-tls,chain-two-ports-tls,transfer,websockets-2000,event-streams-2000",
+		"splitproxy,haproxy,nghttpx,nginx")
+	for _, s := range resultsOf(t, o).Shapes {
+		for _, result := range s.Results {
+			if result.Failures() > 0 || result.Attempts == 0 || len(result.Rounds) != 1 {
+				t.Errorf("%s, %s: %+v", s.Name, result.Subject, result)
+			}
+		}
+	}
+}
+
+func TestOtherGeneratorsAreCounted(t *testing.T) {
+	testkit.Program(t, "h2load", "nghttp2-client")
+	testkit.Program(t, "wrk", "wrk")
+	o := runBriefly(t, "grpc,web-http1", "direct", "-cross-check")
+	var names []string
+	for _, s := range resultsOf(t, o).Shapes {
+		names = append(names, s.Name)
+		if result := s.Results[0]; result.Failures() > 0 || result.Rounds[0].Calls == 0 {
+			t.Errorf("%s: %+v", s.Name, result)
+		}
+	}
+	if want := []string{"grpc", "grpc-h2load", "web-http1", "web-http1-wrk"}; !slices.Equal(names, want) {
+		t.Errorf("got %v, want %v", names, want)
+	}
+}
+
+func TestProfileIsWrittenAndABrokenBaselineIsOnlyReported(t *testing.T) {
+	o := runBriefly(t, "grpc", "splitproxy", "-profile", "-baseline", "false")
+	if _, err := gzip.NewReader(bytes.NewReader(read(t, o.out, "profiles/grpc.splitproxy.pprof"))); err != nil {
+		t.Error(err)
+	}
+	if text := string(read(t, o.out, "results.md")); !strings.Contains(text, "- baseline: baseline exited") {
+		t.Errorf("no word of the baseline in\n%s", text)
+	}
+}
+
+func needPeers(t *testing.T) {
+	t.Helper()
+	testkit.Program(t, "haproxy", "haproxy")
+	testkit.Program(t, "nghttpx", "nghttp2-proxy")
+	testkit.Program(t, "nginx", "nginx-light")
 }
 
 func TestMessageModeIsLoadedOnlyWithinItsDefaultLimits(t *testing.T) {
@@ -63,24 +107,37 @@ func TestMessageModeIsLoadedOnlyWithinItsDefaultLimits(t *testing.T) {
 }
 
 // runBriefly fails the test if a call through splitproxy fails.
-func runBriefly(t *testing.T, shapes, subjects string) options {
+func runBriefly(t *testing.T, shapes, subjects string, flags ...string) options {
 	t.Helper()
 	dir := t.TempDir()
 	splitproxy := filepath.Join(dir, "splitproxy")
 	if output, err := exec.Command("go", "build", "-C", "..", "-o", splitproxy, "./cmd/splitproxy").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	o, err := parseOptions([]string{
+	o, err := parseOptions(append([]string{
 		"-shapes", shapes, "-subjects", subjects,
 		"-splitproxy", splitproxy, "-rounds=1", "-duration=50ms", "-pin=false", "-out", dir,
-	})
+	}, flags...))
 	if err != nil {
 		t.Fatal(err)
+	}
+	for i := range o.shapes {
+		if plan := &o.shapes[i].plan; !testkit.Full() {
+			plan.Size, plan.Quiet = min(plan.Size, 5<<20), plan.Quiet/20
+		}
 	}
 	if err := run(t.Context(), o, io.Discard); err != nil {
 		t.Fatal(err)
 	}
 	return o
+}
+
+func resultsOf(t *testing.T, o options) (results report.Report) {
+	t.Helper()
+	if err := json.Unmarshal(read(t, o.out, "results.json"), &results); err != nil {
+		t.Fatal(err)
+	}
+	return results
 }
 
 func read(t *testing.T, dir, name string) []byte {

@@ -150,9 +150,9 @@ func (o *options) program(tool string) string {
 }
 
 // roundsOf numbers the first and the last round. Round 0 warms the subjects up,
-// which is of no use where each round has a new process.
+// which is of no use where each round has a new process or moves a file.
 func (o *options) roundsOf(s shape) (first, last int) {
-	if s.holds() {
+	if s.holds() || s.plan.Transfers() {
 		first = 1
 	}
 	return first, min(o.rounds, cmp.Or(s.maxRounds, o.rounds))

@@ -17,6 +17,9 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
+// toolPatience keeps a generator that hangs from holding up the run.
+const toolPatience = 30 * time.Second
+
 // trial is one subject under one shape.
 type trial struct {
 	*runner
@@ -80,6 +83,8 @@ func (t *trial) round(ctx context.Context, duration time.Duration, profiled bool
 	}
 	runtime.GC() // now, rather than in the middle
 	apply := func(duration time.Duration) (load.Tally, error) {
+		ctx, cancel := context.WithTimeout(ctx, duration+toolPatience)
+		defer cancel()
 		return tools[t.shape.tool](ctx, t.program(t.shape.tool), t.launcher.Dir, t.shape.plan, t.target, duration)
 	}
 	if t.shape.tool == "" {

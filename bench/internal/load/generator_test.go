@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -52,6 +53,37 @@ func echo(status string, change func([]byte) []byte) http.HandlerFunc {
 	}
 }
 
+func file(change func([]byte) []byte) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", strconv.Itoa(len(service.File)))
+		_, _ = w.Write(change(slices.Clone(service.File)))
+	}
+}
+
+func TestIngressRequestsHaveNewIDsAndSeveralTokens(t *testing.T) {
+	for name, plan := range map[string]Plan{
+		"gRPC": {Size: 100, Conns: 20, Ingress: true}, "HTTP/2": {Kind: Page, Conns: 20}, "HTTP/1.1": {WebConns: 20},
+	} {
+		var mu sync.Mutex
+		ids, tokens := map[string]bool{}, map[string]bool{}
+		tally := apply(t, plan, 0, func(w http.ResponseWriter, r *http.Request) {
+			mu.Lock()
+			defer mu.Unlock()
+			token := r.Header.Get("Authorization") + r.Header.Get("Cookie")
+			ids[r.Header.Get(idName)], tokens[token] = true, true
+			if len(token) < 1500 || len(r.Header) < 10 {
+				t.Errorf("%s: got %v", name, r.Header)
+			}
+			echo("0", slices.Clone)(w, r)
+		})
+		mu.Lock()
+		if tally.Attempts != 20 || len(tally.Errors) > 0 || len(ids) != 20 || len(tokens) < 5 {
+			t.Errorf("%s: %d requests had %d ids, %d tokens and errors %v", name, tally.Attempts, len(ids), len(tokens), tally.Errors)
+		}
+		mu.Unlock()
+	}
+}
+
 func TestEveryBadReplyIsCounted(t *testing.T) {
 	same := func(body []byte) []byte { return body }
 	flip := func(body []byte) []byte { body[20] ^= 1; return body }
@@ -72,6 +104,10 @@ func TestEveryBadReplyIsCounted(t *testing.T) {
 		"changed page":   {web, echo("", flip), "web: wrong body"},
 		"missing page":   {web, http.NotFound, "web: HTTP 404"},
 		"closed":         {web, abort, "web: EOF"},
+		"changed file":   {Plan{WebConns: 1, Exchange: Download, Size: len(service.File)}, file(flip), "web: wrong body"},
+		"short file":     {Plan{WebConns: 1, Exchange: Download, Size: len(service.File) + 1}, file(same), "web: wrong body"},
+		"no upgrade":     {Plan{Quiet: 2, Exchange: WebSocket}, file(same), "web: HTTP 200"},
+		"no events":      {Plan{Quiet: 2, Exchange: EventStream}, http.NotFound, "web: HTTP 404"},
 		"page, on HTTP2": {Plan{Kind: Page, Conns: 1, InFlight: 2}, echo("", flip), "web: wrong body"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -26,9 +26,13 @@ var (
 
 // H2load applies the HTTP/2 requests of a plan, with no HPACK table and one
 // user's headers. It checks only the HTTP status, and gives no latencies.
+// It sends a number of requests in proportion to duration, because h2load's own
+// timer never stops a client that is still connecting.
 func H2load(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+	const usualRate = 50_000
+	requests := max(plan.Conns*plan.InFlight, int(usualRate*duration.Seconds()))
 	args := append(headerArgs(plan.Kind != Page), "-H", ":authority: "+host,
-		"--header-table-size=0", "--encoder-header-table-size=0", fmt.Sprintf("--duration=%dms", duration.Milliseconds()),
+		"--header-table-size=0", "--encoder-header-table-size=0", "--requests="+strconv.Itoa(requests),
 		"--clients="+strconv.Itoa(plan.Conns), "--max-concurrent-streams="+strconv.Itoa(plan.InFlight))
 	path := service.PagePath
 	if plan.Kind != Page {
@@ -39,7 +43,7 @@ func H2load(ctx context.Context, program, dir string, plan Plan, target Target, 
 		path, args = service.SayPath, append(args, "--data="+message, "-H", "grpc-timeout: "+timeoutValues[0])
 	}
 	args = append(args, scheme(target.TLS)+"://"+target.Main.String()+path)
-	return count(exec.CommandContext(ctx, program, args...), duration, h2loadCalls, h2loadFailures)
+	return count(exec.CommandContext(ctx, program, args...), h2loadCalls, h2loadFailures)
 }
 
 // Wrk does the same for HTTP/1.1, for a whole number of seconds.
@@ -51,7 +55,7 @@ func Wrk(ctx context.Context, program, _ string, plan Plan, target Target, durat
 		args = append(args, "-H", "Connection: close")
 	}
 	args = append(args, scheme(target.TLS)+"://"+target.Web.String()+service.PagePath)
-	return count(exec.CommandContext(ctx, program, args...), duration, wrkCalls, wrkFailures)
+	return count(exec.CommandContext(ctx, program, args...), wrkCalls, wrkFailures)
 }
 
 func headerArgs(grpc bool) []string {
@@ -64,7 +68,8 @@ func headerArgs(grpc bool) []string {
 }
 
 // count runs a tool, and finds its totals in what it prints.
-func count(command *exec.Cmd, duration time.Duration, calls, failures *regexp.Regexp) (Tally, error) {
+func count(command *exec.Cmd, calls, failures *regexp.Regexp) (Tally, error) {
+	begin := time.Now()
 	output, err := command.CombinedOutput()
 	if err != nil {
 		return Tally{}, fmt.Errorf("%s: %w: %s", command.Path, err, output)
@@ -75,7 +80,7 @@ func count(command *exec.Cmd, duration time.Duration, calls, failures *regexp.Re
 	}
 	tally := newTally()
 	tally.Calls, _ = strconv.Atoi(string(total[1]))
-	tally.Attempts, tally.Elapsed = tally.Calls, duration
+	tally.Attempts, tally.Elapsed = tally.Calls, time.Since(begin)
 	for _, match := range failures.FindAllSubmatch(output, -1) {
 		n, _ := strconv.Atoi(string(match[failures.SubexpIndex("count")]))
 		tally.Errors[filepath.Base(command.Path)+": "+string(match[failures.SubexpIndex("cause")])] += n
