@@ -41,12 +41,11 @@ func startWithLogPipe(t *testing.T, requests int, settings ...string) (s *sideca
 	testkit.Check(t, err)
 	testkit.Check(t, json.Unmarshal(first, s))
 
-	ctx, c := testkit.Context(t), newClient(t, s.Web, s.Main)
 	conn := testkit.DialGRPC(t, s.Main, nil)
 	for range requests {
-		testkit.Check(t, conn.Invoke(ctx, testkit.EchoMethod, []byte("hello"), new([]byte)))
+		testkit.Check(t, conn.Invoke(testkit.Context(t), testkit.EchoMethod, []byte("hello"), new([]byte)))
 	}
-	testkit.Check(t, c.get(ctx, 1))
+	testkit.Check(t, newClient(t, s.Web, s.Main).get(testkit.Context(t), 1))
 	s.untilReadiness(http.StatusOK)
 	return s, pipe, lines
 }

@@ -166,7 +166,7 @@ func TestCallsGoBetweenHandshakesWithTheBackend(t *testing.T) {
 		})
 	}
 	longest := longestWait(key, whenDone(&answered), func() { wantEcho(t, peer) })
-	wantEqual(t, "the requests made a burst", key.signatures.Load() > requests/5, true)
+	wantEqual(t, "some of the burst's handshakes got as far as signing", key.signatures.Load() > 1, true)
 	t.Logf("a call waited for at most %d of %d handshakes", longest, requests)
 	wantAtMost(t, "handshakes during one call", longest, requests/5)
 }

@@ -19,6 +19,17 @@ const (
 	maxEarlyTurns = 16
 )
 
+// lane orders those who wait. Finishing comes before starting, or a burst that is
+// too large for its time limit would finish nothing.
+type lane int
+
+const (
+	underWay   lane = iota
+	newBackend      // a request is waiting for it
+	newClient
+	laneCount
+)
+
 // handshakes is one for the process, as the threads are.
 var handshakes gate
 
@@ -28,31 +39,27 @@ var handshakes gate
 //
 // A turn is leave to start, not a lock, so a handshake that stalls holds up no other.
 type gate struct {
-	mu          sync.Mutex
-	pacing      bool // pace is running
-	early, late []chan struct{}
-	sliceEnd    time.Time
-	lastWork    time.Time // when a handshake was last known to have the thread
+	mu       sync.Mutex
+	pacing   bool // pace is running
+	lanes    [laneCount][]chan struct{}
+	sliceEnd time.Time
+	lastWork time.Time // when a handshake was last known to have the thread
 }
 
 // enter waits for a turn, and returns how long that took.
-func (g *gate) enter(early bool) (waited time.Duration) {
+func (g *gate) enter(in lane) (waited time.Duration) {
 	now := time.Now()
 	g.mu.Lock()
 	if !g.pacing {
 		g.pacing, g.lastWork, g.sliceEnd = true, now, now.Add(minSlice)
 		go g.pace()
 	}
-	if now.Before(g.sliceEnd) && len(g.early) == 0 && (early || len(g.late) == 0) {
+	if now.Before(g.sliceEnd) && in < g.firstLane() {
 		g.mu.Unlock()
 		return 0
 	}
 	turn := make(chan struct{})
-	if early {
-		g.early = append(g.early, turn)
-	} else {
-		g.late = append(g.late, turn)
-	}
+	g.lanes[in] = append(g.lanes[in], turn)
 	g.mu.Unlock()
 	<-turn
 	return time.Since(now)
@@ -82,30 +89,34 @@ func (g *gate) pace() {
 }
 
 func (g *gate) admit() bool {
-	queue := &g.early
-	if len(*queue) == 0 {
-		queue = &g.late
-	}
-	if len(*queue) == 0 {
+	first := g.firstLane()
+	if first == laneCount {
 		return false
 	}
-	close((*queue)[0])
-	*queue = (*queue)[1:]
+	close(g.lanes[first][0])
+	g.lanes[first] = g.lanes[first][1:]
 	return true
+}
+
+// firstLane returns the first in which a handshake waits, or laneCount.
+func (g *gate) firstLane() (first lane) {
+	for first < laneCount && len(g.lanes[first]) == 0 {
+		first++
+	}
+	return first
 }
 
 // AcceptTLS is StartTLS for a server, taking turns with other work. The deadline
 // is the one that the caller has set. It moves back by the time spent in line.
 func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Time) error {
-	paced := &pacedWire{wire: &c.wire, deadline: deadline}
+	paced := &pacedWire{wire: &c.wire, deadline: deadline, lane: newClient}
 	defer paced.finish()
 	return c.StartTLS(context.Background(), func(net.Conn, *tls.Config) *tls.Conn { return tls.Server(paced, config) }, config)
 }
 
-// DialTLS is StartTLS for a client, taking turns with other work. It goes before
-// new clients, because a request is waiting for it.
+// DialTLS is StartTLS for a client, taking turns with other work.
 func (c *Conn) DialTLS(ctx context.Context, config *tls.Config) error {
-	paced := &pacedWire{wire: &c.wire, turns: 1}
+	paced := &pacedWire{wire: &c.wire, lane: newBackend}
 	defer paced.finish()
 	paced.takeTurn() // the hello's keys are made before any read
 	return c.StartTLS(ctx, func(net.Conn, *tls.Config) *tls.Conn { return tls.Client(paced, config) }, config)
@@ -115,6 +126,7 @@ func (c *Conn) DialTLS(ctx context.Context, config *tls.Config) error {
 type pacedWire struct {
 	*wire
 	deadline         time.Time // zero if there is none
+	lane             lane      // for the next turn
 	turns            int
 	inTurn, finished bool
 }
@@ -138,9 +150,11 @@ func (w *pacedWire) Read(p []byte) (int, error) {
 }
 
 func (w *pacedWire) takeTurn() (waited time.Duration) {
-	waited = handshakes.enter(w.turns > 0 && w.turns < maxEarlyTurns)
-	w.turns++
-	w.inTurn = true
+	waited = handshakes.enter(w.lane)
+	w.inTurn, w.lane = true, underWay
+	if w.turns++; w.turns >= maxEarlyTurns {
+		w.lane = newClient
+	}
 	if waited > 0 && !w.deadline.IsZero() {
 		w.deadline = w.deadline.Add(waited)
 		_ = w.SetDeadline(w.deadline)
