@@ -124,7 +124,7 @@ func TestProxyHeaderRefusals(t *testing.T) {
 				write(t, conn, test.header+rawGet("/"))
 				wantHangUp(t, conn)
 			}
-			wantEqual(t, "logged", r.logs.FilterMessageSnippet(test.logged).Len() > 0, true)
+			wantEqual(t, "logged", len(r.logLines(test.logged)) > 0, true)
 			wantEqual(t, "requests at the backend", r.backend.Counts().Requests, 0)
 		})
 	}
@@ -157,7 +157,7 @@ func TestUnexpectedProxyHeaderIsExplained(t *testing.T) {
 	t.Parallel()
 	r := frameMode.start(t)
 	wantEqual(t, "status", exchange(t, dialTCP(t, r.main), proxyLine+rawGet("/")).StatusCode, http.StatusBadRequest)
-	wantEqual(t, "warnings", r.logs.FilterMessageSnippet("PROXY header").Len(), 1)
+	wantEqual(t, "warnings", len(r.logLines("PROXY header")), 1)
 }
 
 func TestUnfinishedProxyHeaderTimesOut(t *testing.T) {
