@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"net/http"
 	"os"
 	"os/exec"
@@ -28,6 +29,8 @@ type nginxConfig struct {
 	Lua     bool     // balancer_by_lua picks the address
 	CAFile  string   // speak TLS to pods, and verify them
 
+	Template string // another file in place of nginx.conf
+
 	// startNginx sets the rest.
 	Dir, Web, GRPC string
 	Modules        []string
@@ -42,7 +45,7 @@ func startNginx(t *testing.T, config *nginxConfig) ingress {
 		config.Modules = luaModules(t, nginx)
 	}
 	config.Dir, config.Web, config.GRPC = t.TempDir(), freeAddr(t), freeAddr(t)
-	p := start(t, exec.Command(nginx, "-e", "stderr", "-p", config.Dir, "-c", render(t, "nginx.conf", config)))
+	p := start(t, exec.Command(nginx, "-e", "stderr", "-p", config.Dir, "-c", render(t, cmp.Or(config.Template, "nginx.conf"), config)))
 	p.untilListening(config.Web)
 	p.untilListening(config.GRPC)
 	return ingress{p, config.Web, config.GRPC}

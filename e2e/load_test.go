@@ -32,6 +32,8 @@ type load struct {
 	timeout time.Duration
 	// excused says whether a request that began at a time may fail.
 	excused func(began time.Time, err error) bool
+	// excusedByID says the same by a request's id. Its calls never overlap.
+	excusedByID func(id int) bool
 
 	t       *testing.T
 	next    atomic.Int64
@@ -86,6 +88,9 @@ func (l *load) send(c *client, k kind, id int) {
 		return
 	}
 	l.failed[k.name]++
+	if l.excusedByID != nil && l.excusedByID(id) {
+		return
+	}
 	if l.excused == nil || !l.excused(began, err) {
 		l.problems = append(l.problems, fmt.Sprintf("%s %s %d: %v", began.Format("15:04:05.000"), k.name, id, err))
 	}
