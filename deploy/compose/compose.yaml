@@ -53,6 +53,10 @@ services:
       KONG_ADMIN_LISTEN: "off"
       KONG_ANONYMOUS_REPORTS: "off"
       KONG_NGINX_WORKER_PROCESSES: "1"
+      # A retry would hide the fault. A service's `retries: 0` does not stop the
+      # one that nginx makes when a pooled connection fails.
+      KONG_NGINX_HTTP_PROXY_NEXT_UPSTREAM: "off"
+      KONG_NGINX_HTTP_GRPC_NEXT_UPSTREAM: "off"
     volumes:
       - ./kong.yaml:/kong.yaml:ro,z
 

@@ -1,6 +1,15 @@
 # The same entrances as nginx.conf. Kong pools by address, so the two services
-# of an entrance share their connections. A retry would hide the fault.
+# of an entrance share their connections.
+# compose.yaml turns off the retries that `retries: 0` does not.
 _format_version: "3.0"
+
+# net.dst.port is the port in the Host header, which is the published one and may
+# be moved. This runs before the router, and names the port that Kong listens on.
+plugins:
+  - name: pre-function
+    config:
+      rewrite:
+        - ngx.req.set_header("x-entrance", ngx.var.server_port)
 
 services:
   - name: direct-web
@@ -8,7 +17,7 @@ services:
     retries: 0
     routes:
       - name: direct-web
-        expression: net.dst.port == 8080
+        expression: http.headers.x_entrance == "8080"
         protocols: [http]
         strip_path: false
         preserve_host: true
@@ -20,7 +29,7 @@ services:
     retries: 0
     routes:
       - name: direct-grpc
-        expression: net.dst.port == 8081
+        expression: http.headers.x_entrance == "8081"
         protocols: [grpc]
         strip_path: false
   - name: sidecar-web
@@ -28,7 +37,7 @@ services:
     retries: 0
     routes:
       - name: sidecar-web
-        expression: net.dst.port == 9080
+        expression: http.headers.x_entrance == "9080"
         protocols: [http]
         strip_path: false
         preserve_host: true
@@ -40,6 +49,6 @@ services:
     retries: 0
     routes:
       - name: sidecar-grpc
-        expression: net.dst.port == 9081
+        expression: http.headers.x_entrance == "9081"
         protocols: [grpc]
         strip_path: false
