@@ -28,20 +28,20 @@ metadata:
 `
 
 // vendorKinds are validated only if EXTRA_CRDS defines them.
-var vendorKinds = []string{"BackendConfig", "IngressRoute", "PodMonitor", "PrometheusRule", "Route"}
+var vendorKinds = []string{"ArgoCD", "AWX", "BackendConfig", "IngressRoute", "PodMonitor", "PrometheusRule", "Route"}
 
 func TestKubectlBuildsTheSameManifests(t *testing.T) {
 	kubectl := testkit.Program(t, "kubectl", "kubernetes-client from conda-forge")
 	tr := newTree(t)
-	for _, dir := range []string{"examples/alb", "examples/awx", "examples/gke"} {
+	for _, dir := range []string{"examples/alb", "examples/argocd-in-place", "examples/awx", "examples/gke"} {
 		got := output(t, exec.Command(kubectl, "kustomize", filepath.Join(string(tr), dir)))
 		equal(t, dir, got, strings.TrimSpace(tr.build(t, dir).yaml(t)))
 	}
 }
 
 func TestKubernetesAccepts(t *testing.T) {
+	t.Parallel()
 	api := startAPIServer(t)
-	output(t, api.kubectl(restrictedNamespace, "create", "-f", "-"))
 	defined := api.installCRDs(t)
 
 	eachBuild(t, func(t *testing.T, m manifests) {
@@ -49,7 +49,13 @@ func TestKubernetesAccepts(t *testing.T) {
 			if kind := r.GetKind(); slices.Contains(vendorKinds, kind) && !slices.Contains(defined, kind) {
 				t.Logf("no CRD for %s: not validated", kind)
 				testkit.Check(t, m.Remove(r.CurId()))
+			} else if strings.HasPrefix(kind, "MutatingAdmissionPolicy") && r.GetGvk().Version == "v1" {
+				t.Logf("%s is v1 only from Kubernetes 1.36: not validated", kind)
+				testkit.Check(t, m.Remove(r.CurId()))
 			}
+		}
+		if m.Size() == 0 {
+			t.Skip("nothing is left to validate")
 		}
 		equal(t, "objections", api.objections(m.yaml(t)), "")
 	})
@@ -68,7 +74,8 @@ func TestKubernetesAccepts(t *testing.T) {
 	}
 }
 
-// apiServer is a Kubernetes API with no controllers and no nodes.
+// apiServer is a Kubernetes API with no controllers and no nodes. Its client works
+// in restrictedNamespace.
 type apiServer struct{ client, dir string }
 
 func startAPIServer(t *testing.T) apiServer {
@@ -89,15 +96,18 @@ clusters: [{name: test, cluster: {server: "https://127.0.0.1:%s", certificate-au
 users: [{name: test, user: {token: %q}}]
 `, ports[2], ca.File(t), token))
 
-	daemon(t, etcd, "--data-dir="+filepath.Join(api.dir, "etcd"), "--unsafe-no-fsync",
+	daemon(t, exec.Command(etcd, "--data-dir="+filepath.Join(api.dir, "etcd"), "--unsafe-no-fsync",
 		"--listen-client-urls="+store, "--advertise-client-urls="+store,
-		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
-	daemon(t, server, "--etcd-servers="+store, "--token-auth-file="+tokens,
+		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer))
+	daemon(t, exec.Command(server, "--etcd-servers="+store, "--token-auth-file="+tokens,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+ports[2],
 		"--tls-cert-file="+cert, "--tls-private-key-file="+key,
 		"--service-account-key-file="+cert, "--service-account-signing-key-file="+key, "--service-account-issuer=test",
-		"--service-cluster-ip-range=10.0.0.0/24", "--endpoint-reconciler-type=none")
+		"--service-cluster-ip-range=10.0.0.0/24", "--endpoint-reconciler-type=none",
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+		"--disable-admission-plugins=ServiceAccount")) // no controller makes the default one
 	testkit.Eventually(t, "the API server", func() bool { return api.kubectl("", "get", "--raw=/readyz").Run() == nil })
+	output(t, api.kubectl(restrictedNamespace, "create", "-f", "-"))
 	return api
 }
 
@@ -132,11 +142,14 @@ func (api apiServer) installCRDs(t *testing.T) []string {
 	testkit.Check(t, json.Unmarshal([]byte(output(t, download)), &module))
 
 	prefix := filepath.Join(module.Dir, "config/crd/standard/gateway.networking.k8s.io_")
-	args := []string{"create", "-f", prefix + "gateways.yaml", "-f", prefix + "httproutes.yaml"}
+	args := []string{"create", "-f", prefix + "gateways.yaml", "-f", prefix + "httproutes.yaml", "-f", prefix + "grpcroutes.yaml"}
 	if dir := os.Getenv("EXTRA_CRDS"); dir != "" {
 		args = append(args, "-f", dir)
 	}
 	output(t, api.kubectl("", args...))
-	output(t, api.kubectl("", "wait", "crd", "--all", "--for=condition=Established"))
+	// kubectl wait fails at once on a CRD that has no conditions yet.
+	testkit.Eventually(t, "the CRDs", func() bool {
+		return api.kubectl("", "wait", "crd", "--all", "--for=condition=Established").Run() == nil
+	})
 	return strings.Fields(output(t, api.kubectl("", "get", "crd", "-o", "jsonpath={.items[*].spec.names.kind}")))
 }

@@ -27,6 +27,8 @@ func TestShippedArchive(t *testing.T) {
 	wantText(t, output(t, exec.Command(name+"/splitproxy", "--version")), version)
 	testDemo(t, name+"/splitproxy")
 	tree(name+"/deploy/kustomize").build(t, "examples/ingress-nginx").injected(t)
+	_, err := os.Stat(name + "/deploy/helm/argo-cd-values.yaml")
+	testkit.Check(t, err)
 }
 
 func testDemo(t *testing.T, binary string) {

@@ -60,8 +60,8 @@ func TestTheSecondStepMovesTwoPortsAndRestartsNoPod(t *testing.T) {
 	first := with(t, argoCD, "sidecar", "argocd")
 	for component, httpTarget := range map[string]int{"argocd-service": mainPort, "argocd-web-port": webPort} {
 		want := objects[service](t, first, "Service")
-		want["argocd-server"].Spec.Ports[0].TargetPort = httpTarget
-		want["argocd-server"].Spec.Ports[1].TargetPort = mainPort
+		want["argocd-server"].Spec.Ports[0].TargetPort.Number = httpTarget
+		want["argocd-server"].Spec.Ports[1].TargetPort.Number = mainPort
 
 		second := with(t, argoCD, "sidecar", "argocd", component)
 		equal(t, component+": Services", objects[service](t, second, "Service"), want)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/provider"
 	"sigs.k8s.io/kustomize/api/resmap"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
@@ -22,7 +23,11 @@ const (
 	unmodifiedArgoCD = argoCD + "/stand-in.yaml"
 )
 
-var forms = []string{"sidecar", "sidecar-classic"}
+var (
+	forms = []string{"sidecar", "sidecar-classic"}
+	// operatorExamples hold no pod. operator_test.go checks the ones they lead to.
+	operatorExamples = []string{"argocd-operator", "awx"}
+)
 
 // tree is a scratch copy of deploy/kustomize and testdata.
 type tree string
@@ -85,6 +90,10 @@ var recipes = []struct {
 	{argoCD, []string{"sidecar-classic", "argocd", "argocd-web-port"}},
 	{unmodifiedArgoCD, []string{"sidecar", "argocd-tls", "prestop-exec", "argocd-web-port"}},
 	{unmodifiedArgoCD, []string{"sidecar-classic", "argocd-tls", "certificate", "argocd-service"}},
+	{argoCD, []string{"sidecar-classic", "argocd-in-place", "pod-monitor"}},
+	{unmodifiedArgoCD, []string{"sidecar", "argocd-in-place", "prestop-exec"}},
+	{apps, []string{"sidecar", "admission-policy"}},
+	{apps, []string{"sidecar", "admission-policy-v1"}},
 }
 
 func subdirectories(t *testing.T, dir string) []string {
@@ -121,6 +130,13 @@ func eachBuild(t *testing.T, test func(*testing.T, manifests)) {
 
 // manifests is the output of a build.
 type manifests struct{ resmap.ResMap }
+
+func parse(t *testing.T, text string) manifests {
+	t.Helper()
+	parsed, err := resmap.NewFactory(provider.NewDefaultDepProvider().GetResourceFactory()).NewResMapFromBytes([]byte(text))
+	testkit.Check(t, err)
+	return manifests{parsed}
+}
 
 func (m manifests) yaml(t *testing.T) string {
 	t.Helper()
@@ -170,6 +186,52 @@ func (m manifests) injected(t *testing.T) map[string]pod {
 		t.Fatal("no pod has the sidecar")
 	}
 	return pods
+}
+
+// environment returns the sidecar's variables as the kubelet would resolve them.
+func (m manifests) environment(t *testing.T, p pod) map[string]string {
+	t.Helper()
+	env, configMaps := map[string]string{}, objects[configMap](t, m, "ConfigMap")
+	for _, e := range p.sidecar(t).Env {
+		if ref := e.ValueFrom.ConfigMapKeyRef; ref.Name == "" {
+			env[e.Name] = p.setting(t, e.Name)
+		} else if value, ok := configMaps[ref.Name].Data[ref.Key]; ok {
+			env[e.Name] = value
+		}
+	}
+	return env
+}
+
+// exact returns the elements of a list in the pod of argocd-server, by name and
+// with every field.
+func (m manifests) exact(t *testing.T, list string) map[string]string {
+	t.Helper()
+	type deployment struct {
+		Spec struct {
+			Template struct{ Spec map[string]json.RawMessage }
+		}
+	}
+	return byName(t, objects[deployment](t, m, "Deployment")["argocd-server"].Spec.Template.Spec[list])
+}
+
+func byName(t *testing.T, list json.RawMessage) map[string]string {
+	t.Helper()
+	var elements []json.RawMessage
+	testkit.Check(t, json.Unmarshal(list, &elements))
+	named := map[string]string{}
+	for _, element := range elements {
+		var meta metadata
+		testkit.Check(t, json.Unmarshal(element, &meta))
+		named[meta.Name] = string(element)
+	}
+	return named
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("want an error that says %q, got %v", text, err)
+	}
 }
 
 func equal[T any](t *testing.T, what string, got, want T) {

@@ -52,7 +52,7 @@ dist: ## write release archives and their checksums to dist/
 		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath \
 			-ldflags "-s -w -X main.version=$(VERSION)" -o "$$stage/$$name/splitproxy" ./cmd/splitproxy; \
 		cp -R docs $(wildcard README.md LICENSE) "$$stage/$$name"; \
-		cp -R deploy/kustomize deploy/grafana "$$stage/$$name/deploy"; \
+		cp -R deploy/kustomize deploy/helm deploy/grafana "$$stage/$$name/deploy"; \
 		tar -C "$$stage" -czf "$(DIST)/$$name.tar.gz" "$$name"; \
 	done
 	cd "$(DIST)" && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) \

@@ -11,46 +11,54 @@ import (
 	"github.com/splitproxy/splitproxy/internal/testkit"
 )
 
+type target struct {
+	host     string
+	protocol protocol
+	onlyGRPC bool
+	port     int
+}
+
 func TestExamplesSendEachProtocolToItsPort(t *testing.T) {
-	type target struct {
-		host     string
-		protocol protocol
-		onlyGRPC bool
-		port     int
-	}
 	const host = "argocd.example.com"
 	web := target{host, http1, false, webPort}
 	oneHost := []target{web, {host, h2c, true, mainPort}}
 	twoHosts := []target{web, {"grpc." + host, h2c, false, mainPort}}
 	want := map[string][]target{
-		"ingress-nginx": twoHosts,
-		"openshift":     twoHosts,
-		"kong":          oneHost,
-		"traefik":       oneHost,
-		"gateway-api":   oneHost,
-		"alb":           oneHost,
-		"gke":           {web, {host, h2TLS, false, webPort}},
-		"awx":           {{"awx.example.com", http1, false, webPort}},
+		"ingress-nginx":         twoHosts,
+		"openshift":             twoHosts,
+		"kong":                  oneHost,
+		"traefik":               oneHost,
+		"gateway-api":           oneHost,
+		"gateway-api-grpcroute": twoHosts,
+		"alb":                   oneHost,
+		"gke":                   {web, {host, h2TLS, false, webPort}},
 	}
 	eachExample(t, func(t *testing.T, m manifests) {
-		var got []target
-		for _, r := range routes(t, m) {
-			got = append(got, target{r.host, r.protocol, r.onlyGRPC, r.port.TargetPort})
-			if r.timeout < time.Hour {
-				t.Errorf("%s cuts streams after %v", r.owner.Name, r.timeout)
-			}
-			equal(t, r.owner.Name+"'s link", r.owner.Annotations["link.argocd.argoproj.io/external-link"],
-				"https://"+strings.TrimPrefix(r.host, "grpc."))
+		if name := path.Base(t.Name()); !slices.Contains(operatorExamples, name) {
+			checkRoutes(t, m, want[name])
 		}
-		slices.SortFunc(got, func(a, b target) int { return strings.Compare(string(a.protocol), string(b.protocol)) })
-		equal(t, "routes", got, want[path.Base(t.Name())])
 	})
 }
 
-func TestALBTriesTheConditionFirstAndSeesTheSidecarsPorts(t *testing.T) {
+func checkRoutes(t *testing.T, m manifests, want []target) {
+	t.Helper()
+	var got []target
+	for _, r := range routes(t, m) {
+		got = append(got, target{r.host, r.protocol, r.onlyGRPC, r.port.TargetPort.Number})
+		if r.timeout < time.Hour {
+			t.Errorf("%s cuts streams after %v", r.owner.Name, r.timeout)
+		}
+		equal(t, r.owner.Name+"'s link", r.owner.Annotations["link.argocd.argoproj.io/external-link"],
+			"https://"+strings.TrimPrefix(r.host, "grpc."))
+	}
+	slices.SortFunc(got, func(a, b target) int { return strings.Compare(string(a.protocol), string(b.protocol)) })
+	equal(t, "routes", got, want)
+}
+
+func TestALBTriesTheConditionFirstAndTakesANativeSidecar(t *testing.T) {
 	m := newTree(t).build(t, "examples/alb")
 	equal(t, "first rule has the condition", routes(t, m)[0].onlyGRPC, true)
-	equal(t, "restart policy", m.pods(t)["argocd-server"].sidecar(t).RestartPolicy, "")
+	equal(t, "restart policy", m.pods(t)["argocd-server"].sidecar(t).RestartPolicy, "Always")
 }
 
 // matchContentType records a route's condition, which must take gRPC and leave

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -83,11 +82,11 @@ func testPod(t *testing.T, name, image string) {
 
 	sidecar := m.pods(t)[name+"-argocd-server"].sidecar(t)
 	for _, p := range []probe{sidecar.StartupProbe, sidecar.LivenessProbe, sidecar.ReadinessProbe} {
-		waitFor200(t, published[p.HTTPGet.Port]+p.HTTPGet.Path)
+		waitFor200(t, published[p.HTTPGet.Port.Number]+p.HTTPGet.Path)
 	}
 	for _, port := range objects[service](t, m, "Service")[name+"-argocd-server"].Spec.Ports {
-		waitFor200(t, published[port.TargetPort]+"/healthz")
-		say(t, published[port.TargetPort])
+		waitFor200(t, published[port.TargetPort.Number]+"/healthz")
+		say(t, published[port.TargetPort.Number])
 	}
 
 	id := output(t, podman("ps", "--quiet", "--filter", "name="+name+".*-splitproxy$"))
@@ -98,7 +97,7 @@ func testPod(t *testing.T, name, image string) {
 func testCompose(t *testing.T, name, image string) {
 	compose := testkit.Program(t, "docker-compose", "docker-compose from conda-forge")
 	socket := "unix://" + filepath.Join(t.TempDir(), "podman.sock")
-	daemon(t, "podman", "system", "service", "--time=0", socket)
+	daemon(t, podman("system", "service", "--time=0", socket))
 	testkit.Eventually(t, "podman's socket", func() bool { return podman("--url="+socket, "version").Run() == nil })
 
 	ports := freePorts(t, 4)
@@ -144,19 +143,6 @@ func wantText(t *testing.T, got, want string) {
 	if !strings.Contains(got, want) {
 		t.Errorf("want %q in:\n%s", want, got)
 	}
-}
-
-func waitFor200(t *testing.T, target string) {
-	t.Helper()
-	client := http.Client{Timeout: testkit.Patience}
-	testkit.Eventually(t, "200 from "+target, func() bool {
-		response, err := client.Get("http://" + target)
-		if err != nil {
-			return false
-		}
-		_ = response.Body.Close()
-		return response.StatusCode == http.StatusOK
-	})
 }
 
 // say calls the demo server's echo.

@@ -121,7 +121,7 @@ func (r *route) asGKE(t *testing.T, m manifests, s service) {
 	testkit.Check(t, json.Unmarshal([]byte(s.Metadata.Annotations["cloud.google.com/backend-config"]), &configs))
 	config := objects[backendConfig](t, m, "BackendConfig")[configs["default"]].Spec
 	r.timeout = time.Duration(config.TimeoutSec) * time.Second
-	equal(t, "health check port", config.HealthCheck.Port, r.port.TargetPort)
+	equal(t, "health check port", config.HealthCheck.Port, r.port.TargetPort.Number)
 	equal(t, "health check type", config.HealthCheck.Type, "HTTP")
 	for _, p := range m.injected(t) {
 		equal(t, "trusted proxies", p.setting(t, "SPLITPROXY_TRUSTED_PROXIES"), "35.191.0.0/16,130.211.0.0/22")

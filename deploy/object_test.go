@@ -1,7 +1,12 @@
 package deploy
 
 import (
+	"cmp"
+	"encoding/json"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,15 +38,22 @@ type pod struct {
 	Spec     struct {
 		InitContainers, Containers    []container
 		TerminationGracePeriodSeconds int
-		Volumes                       []struct {
-			Name   string
-			Secret struct{ SecretName string }
-		}
+		Volumes                       []volume
+	}
+}
+
+type volume struct {
+	Name   string
+	Secret struct {
+		SecretName string
+		Optional   bool
+		Items      []struct{ Key, Path string }
 	}
 }
 
 type container struct {
 	Name, Image, RestartPolicy                  string
+	Args                                        []string
 	Env                                         []envVar
 	Ports                                       []containerPort
 	StartupProbe, LivenessProbe, ReadinessProbe probe
@@ -57,7 +69,10 @@ type container struct {
 
 type envVar struct {
 	Name, Value string
-	ValueFrom   struct{ FieldRef struct{ FieldPath string } }
+	ValueFrom   struct {
+		FieldRef        struct{ FieldPath string }
+		ConfigMapKeyRef struct{ Name, Key string }
+	}
 }
 
 type containerPort struct {
@@ -68,8 +83,34 @@ type containerPort struct {
 type probe struct {
 	HTTPGet struct {
 		Path string
-		Port int
+		Port portRef
 	}
+	PeriodSeconds, FailureThreshold int
+}
+
+// portRef is a port's number or its name.
+type portRef struct {
+	Number int
+	Name   string
+}
+
+func (p *portRef) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' {
+		return json.Unmarshal(text, &p.Name)
+	}
+	return json.Unmarshal(text, &p.Number)
+}
+
+// among resolves a name by the containers' declarations. It is 0 if none has it.
+func (p portRef) among(containers ...container) int {
+	for _, c := range containers {
+		for _, port := range c.Ports {
+			if p.Name != "" && port.Name == p.Name {
+				return port.ContainerPort
+			}
+		}
+	}
+	return p.Number
 }
 
 type service struct {
@@ -83,12 +124,13 @@ type service struct {
 type servicePort struct {
 	Name, AppProtocol string
 	Port              int
-	// A name here fails to decode, as it should: names reach a native sidecar
-	// only from Kubernetes 1.33.
-	TargetPort int
+	TargetPort        portRef
 }
 
 type configMap struct{ Data map[string]string }
+
+// exactSpec is any object, for comparing.
+type exactSpec struct{ Spec json.RawMessage }
 
 func (p pod) all() []container {
 	return slices.Concat(p.Spec.InitContainers, p.Spec.Containers)
@@ -127,16 +169,35 @@ func (p pod) setting(t *testing.T, name string) string {
 	return ""
 }
 
-// listener returns the container that declares a port.
+var portArgument = regexp.MustCompile(`--(?:port[= ]|listen :)(\d+)`)
+
+// listeners returns the containers that would bind a port. A container binds what
+// it declares, but an argument or a setting moves its first port.
+func (p pod) listeners(t *testing.T, port int) []container {
+	t.Helper()
+	return slices.DeleteFunc(p.all(), func(c container) bool {
+		var bound []string
+		for _, declared := range c.Ports {
+			bound = append(bound, strconv.Itoa(declared.ContainerPort))
+		}
+		if c.Name == "splitproxy" {
+			main := strings.TrimPrefix(cmp.Or(p.setting(t, "SPLITPROXY_LISTEN"), "7080"), ":")
+			equal(t, "the default main port is declared", slices.Contains(bound, "7080"), main == "7080")
+			bound = append(bound, main)
+		} else if moves := portArgument.FindAllStringSubmatch(strings.Join(c.Args, " "), -1); moves != nil {
+			bound[0] = moves[len(moves)-1][1]
+		}
+		return !slices.Contains(bound, strconv.Itoa(port))
+	})
+}
+
 func (p pod) listener(t *testing.T, port int) container {
 	t.Helper()
-	for _, c := range p.all() {
-		if slices.ContainsFunc(c.Ports, func(p containerPort) bool { return p.ContainerPort == port }) {
-			return c
-		}
+	found := p.listeners(t, port)
+	if len(found) != 1 {
+		t.Fatalf("want one container on port %d, got %v", port, names(found))
 	}
-	t.Fatalf("no container listens on %d", port)
-	return container{}
+	return found[0]
 }
 
 func (p pod) matches(selector map[string]string) bool {

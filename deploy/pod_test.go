@@ -3,6 +3,8 @@ package deploy
 import (
 	"cmp"
 	"net/url"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,15 +18,23 @@ const defaultContainer = "kubectl.kubernetes.io/default-container"
 
 func TestEveryPodIsSound(t *testing.T) {
 	eachBuild(t, func(t *testing.T, m manifests) {
-		for _, p := range m.injected(t) {
-			server := checkBackend(t, m, p)
-			equal(t, "default container", cmp.Or(p.Metadata.Annotations[defaultContainer], p.Spec.Containers[0].Name), server.Name)
-			checkProbes(t, p)
-			checkResources(t, p)
-			checkStopping(t, p, server)
-			checkServices(t, m, p)
+		if !slices.Contains(operatorExamples, path.Base(t.Name())) {
+			checkPods(t, m)
 		}
 	})
+}
+
+func checkPods(t *testing.T, m manifests) {
+	t.Helper()
+	for _, p := range m.injected(t) {
+		server := checkBackend(t, m, p)
+		equal(t, "default container", cmp.Or(p.Metadata.Annotations[defaultContainer], p.Spec.Containers[0].Name), server.Name)
+		checkProbes(t, p)
+		checkServerProbes(t, p, server)
+		checkResources(t, p)
+		checkStopping(t, p, server)
+		checkServices(t, m, p)
+	}
 }
 
 // checkBackend returns the container that the sidecar forwards to.
@@ -41,9 +51,11 @@ func checkBackend(t *testing.T, m manifests, p pod) container {
 	server := p.listener(t, port)
 
 	params := objects[configMap](t, m, "ConfigMap")["argocd-cmd-params-cm"]
-	serverSpeaksTLS := server.Name == "argocd-server" && params.Data["server.insecure"] != "true"
-	equal(t, "sidecar speaks TLS", backend.Scheme == "https", serverSpeaksTLS)
-	equal(t, "sidecar accepts a self-signed server", p.setting(t, "SPLITPROXY_BACKEND_SKIP_VERIFY") == "true", serverSpeaksTLS)
+	serverSpeaksTLS := strings.HasSuffix(server.Name, "server") && params.Data["server.insecure"] != "true"
+	env := m.environment(t, p)
+	mayUseTLS := env["SPLITPROXY_SERVER_INSECURE"] != "true"
+	equal(t, "sidecar speaks TLS", mayUseTLS && backend.Scheme == "https", serverSpeaksTLS)
+	equal(t, "sidecar accepts a self-signed server", mayUseTLS && env["SPLITPROXY_BACKEND_SKIP_VERIFY"] == "true", serverSpeaksTLS)
 	return server
 }
 
@@ -61,7 +73,19 @@ func checkProbes(t *testing.T, p pod) {
 		{"readiness", sidecar.ReadinessProbe, "/readyz"},
 	} {
 		equal(t, c.name+" path", c.HTTPGet.Path, c.path)
-		equal(t, c.name+" port", c.HTTPGet.Port, adminPort)
+		equal(t, c.name+" port", c.HTTPGet.Port.Number, adminPort)
+	}
+}
+
+// checkServerProbes makes sure that a failing sidecar does not get the server killed.
+func checkServerProbes(t *testing.T, p pod, server container) {
+	t.Helper()
+	const longestRestartDelay = 5 * time.Minute // the kubelet's
+	for _, killing := range []probe{server.LivenessProbe, server.StartupProbe} {
+		patience := time.Duration(killing.PeriodSeconds*killing.FailureThreshold) * time.Second
+		if killing != (probe{}) && patience <= longestRestartDelay {
+			equal(t, "container behind the server's probe", p.listener(t, killing.HTTPGet.Port.among(server)).Name, server.Name)
+		}
 	}
 }
 
@@ -114,8 +138,10 @@ func checkServices(t *testing.T, m manifests, p pod) {
 			continue
 		}
 		for _, port := range s.Spec.Ports {
-			p.listener(t, port.TargetPort)
-			if port.TargetPort == adminPort {
+			// Names reach a native sidecar only from Kubernetes 1.33.
+			target := port.TargetPort.among(p.Spec.Containers...)
+			p.listener(t, target)
+			if target == adminPort {
 				t.Errorf("Service %s sends %s to the admin port, which proxies nothing", name, port.Name)
 			}
 		}

@@ -3,6 +3,7 @@ package deploy
 import (
 	"bytes"
 	"net"
+	"net/http"
 	"os/exec"
 	"strings"
 	"testing"
@@ -23,10 +24,9 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 }
 
 // daemon runs a program until the test ends.
-func daemon(t *testing.T, program string, args ...string) {
+func daemon(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	var log bytes.Buffer
-	cmd := exec.Command(program, args...)
 	cmd.Stdout, cmd.Stderr = &log, &log
 	cmd.WaitDelay = testkit.Patience
 	testkit.Check(t, cmd.Start())
@@ -34,7 +34,7 @@ func daemon(t *testing.T, program string, args ...string) {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 		if t.Failed() {
-			t.Logf("end of %s's log:\n%s", program, log.Bytes()[max(0, log.Len()-2000):])
+			t.Logf("end of %s's log:\n%s", cmd.Path, log.Bytes()[max(0, log.Len()-2000):])
 		}
 	})
 }
@@ -53,4 +53,17 @@ func freePorts(t *testing.T, n int) []string {
 		ports = append(ports, port)
 	}
 	return ports
+}
+
+func waitFor200(t *testing.T, target string) {
+	t.Helper()
+	client := http.Client{Timeout: testkit.Patience}
+	testkit.Eventually(t, "200 from "+target, func() bool {
+		response, err := client.Get("http://" + target)
+		if err != nil {
+			return false
+		}
+		_ = response.Body.Close()
+		return response.StatusCode == http.StatusOK
+	})
 }

@@ -33,7 +33,7 @@ type route struct {
 func routes(t *testing.T, m manifests) []route {
 	t.Helper()
 	var all []route
-	for _, read := range []func(*testing.T, manifests) []route{ingressRoutes, traefikRoutes, gatewayRoutes, openShiftRoutes} {
+	for _, read := range []func(*testing.T, manifests) []route{ingressRoutes, traefikRoutes, gatewayRoutes, grpcRoutes, openShiftRoutes} {
 		all = append(all, read(t, m)...)
 	}
 	return all
@@ -119,6 +119,34 @@ func gatewayRoutes(t *testing.T, m manifests) []route {
 			}
 			found = append(found, r)
 		}
+	}
+	return found
+}
+
+func grpcRoutes(t *testing.T, m manifests) []route {
+	type grpcRoute struct {
+		Metadata metadata
+		Spec     struct {
+			Hostnames []string
+			Rules     []struct {
+				BackendRefs []struct {
+					Name string
+					Port int
+				}
+			}
+		}
+	}
+	var found []route
+	for _, in := range objects[grpcRoute](t, m, "GRPCRoute") {
+		to := in.Spec.Rules[0].BackendRefs[0]
+		s, port := resolve(t, m, to.Name, strconv.Itoa(to.Port))
+		// A GRPCRoute has no timeout. Kong takes that, and the protocol, from the Service.
+		r := route{owner: in.Metadata, host: in.Spec.Hostnames[0], port: port}
+		r.timeout = duration(t, s.Metadata.Annotations["konghq.com/read-timeout"]+"ms")
+		if s.Metadata.Annotations["konghq.com/protocol"] == "grpc" && port.AppProtocol == "kubernetes.io/h2c" {
+			r.protocol = h2c
+		}
+		found = append(found, r)
 	}
 	return found
 }

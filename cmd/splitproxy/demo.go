@@ -49,10 +49,12 @@ func runDemo(ctx context.Context) error {
 }
 
 func runDemoServer(ctx context.Context, args []string) error {
-	const usage = "usage: splitproxy demo-server [--listen ADDR], by default " + defaults.Backend
+	const usage = "usage: splitproxy demo-server [--listen ADDR | --port PORT], by default " + defaults.Backend
 	flags := flag.NewFlagSet("demo-server", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	address := flags.String("listen", defaults.Backend, "")
+	// As argocd-server takes it, so that the demo can stand in for one that is moved.
+	flags.Func("port", "", func(port string) error { return flags.Set("listen", ":"+port) })
 	switch err := flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Println(usage)

@@ -1,9 +1,14 @@
-# The injection itself, shared by components/sidecar, sidecar-classic and
-# argocd. List one of those, not this.
+# The injection itself, shared by components/sidecar, sidecar-classic and the
+# argocd ones. List one of those, not this.
 #
 # Kustomize has no conditions, so selectors stand in for them. The annotation
 # splitproxy/form says which form to inject. The label splitproxy/injected is
 # set last, and makes a second pass over the same workload do nothing.
+#
+# Two more idioms recur in these components:
+#   - To branch on a field, copy it to an annotation of the workload. Kustomize
+#     makes it a string there, and a missing field becomes "null".
+#   - To stop the build, fail a test of a path that spells out the reason.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

@@ -1,5 +1,6 @@
-# The second step: sends both of argocd-server's Service ports to the main
-# port. Add it once every pod has the sidecar, and remove it first.
+# The second step after argocd or argocd-tls: sends both ports of argocd-server's
+# Service to the main port, and those of the chart's gRPC Service for AWS. Add it
+# once every pod has the sidecar, and remove it first.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
@@ -7,12 +8,21 @@ components:
   - ../../inject/required
 
 patches:
-  - target:
+  - target: {annotationSelector: splitproxy/in-place}
+    patch: |-
+      - {op: test, path: "/argocd-in-place has no second step: drop argocd-service and argocd-web-port", value: true}
+
+  - path: ports.yaml
+    target:
       kind: Service
       labelSelector: app.kubernetes.io/name=argocd-server
-    # Numbers, because a port's name reaches a native sidecar only from 1.33.
-    patch: |-
-      - {op: test, path: /spec/ports/0/name, value: http}
-      - {op: test, path: /spec/ports/1/name, value: https}
-      - {op: replace, path: /spec/ports/0/targetPort, value: 7080}
-      - {op: replace, path: /spec/ports/1/targetPort, value: 7080}
+  - path: ports.yaml
+    target:
+      kind: Service
+      labelSelector: app.kubernetes.io/component=server,app.kubernetes.io/part-of=argocd
+      # Not argocd-server-metrics, which has the same two labels.
+      name: .*-server
+  - path: ports.yaml
+    target:
+      kind: Service
+      labelSelector: app.kubernetes.io/component=server-grpc,app.kubernetes.io/part-of=argocd

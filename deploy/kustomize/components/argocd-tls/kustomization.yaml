@@ -6,19 +6,12 @@ kind: Component
 
 components:
   - ../argocd
+  - ../argocd/inspect
+  - backend
+  - ../argocd/forget
 
 patches:
-  - target:
-      kind: Deployment
-      labelSelector: app.kubernetes.io/name=argocd-server
-    patch: |-
-      - op: add
-        path: /spec/template/metadata/annotations/splitproxy~1backend
-        value: https://127.0.0.1:8080
-  - target:
-      kind: Deployment
-      labelSelector: app.kubernetes.io/name=argocd-server
-      annotationSelector: splitproxy/form=native
+  - target: {annotationSelector: "splitproxy/argocd,splitproxy/form=native"}
     patch: |-
       apiVersion: apps/v1
       kind: Deployment
@@ -30,10 +23,7 @@ patches:
               - name: splitproxy
                 env:
                   - {name: SPLITPROXY_BACKEND_SKIP_VERIFY, value: "true"}
-  - target:
-      kind: Deployment
-      labelSelector: app.kubernetes.io/name=argocd-server
-      annotationSelector: splitproxy/form=classic
+  - target: {annotationSelector: "splitproxy/argocd,splitproxy/form=classic"}
     patch: |-
       apiVersion: apps/v1
       kind: Deployment

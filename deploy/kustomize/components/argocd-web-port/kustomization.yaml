@@ -11,5 +11,10 @@ patches:
   - target:
       kind: Service
       labelSelector: app.kubernetes.io/name=argocd-server
-    patch: |-
+    patch: &http-to-the-web-port |-
       - {op: replace, path: /spec/ports/0/targetPort, value: 7081}
+  - target:
+      kind: Service
+      labelSelector: app.kubernetes.io/component=server,app.kubernetes.io/part-of=argocd
+      name: .*-server
+    patch: *http-to-the-web-port

@@ -7,6 +7,9 @@ components:
   - ../../inject/required
 
 patches:
+  - target: {annotationSelector: splitproxy/in-place}
+    patch: |-
+      - {op: test, path: "/argocd-in-place serves the Secret argocd-server-tls: put the certificate there, and drop this component", value: true}
   - path: native.yaml
     target:
       kind: Deployment|StatefulSet

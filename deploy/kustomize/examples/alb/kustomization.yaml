@@ -1,5 +1,5 @@
-# One hostname. The sidecar is the classic one, because the AWS Load Balancer
-# Controller overlooks a native sidecar's ports.
+# One hostname. The Services give targetPort as a number, because the AWS Load
+# Balancer Controller overlooks the names of a native sidecar's ports.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -11,9 +11,10 @@ resources:
   - ingress.yaml # step 2
 
 components:
-  - ../../components/sidecar-classic
+  - ../../components/sidecar
   - ../../components/argocd
   - ../../components/argocd-web-port # step 2
 
 patches:
   - path: pod.yaml
+    target: {kind: Deployment, annotationSelector: splitproxy/argocd}

@@ -1,18 +1,4 @@
-# The load balancer is slow to stop using a pod, so both containers wait longer.
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: argocd-server
-spec:
-  template:
-    spec:
-      terminationGracePeriodSeconds: 60
-      containers:
-        - name: argocd-server
-          lifecycle:
-            preStop:
-              exec:
-                command: [sleep, "32"]
-        - name: splitproxy
-          env:
-            - {name: SPLITPROXY_DRAIN_DELAY, value: 30s}
+# The load balancer is slow to stop using a pod, so the server waits longer. It
+# is found by position, because Argo CD's manifests and its chart name it differently.
+- {op: add, path: /spec/template/spec/terminationGracePeriodSeconds, value: 60}
+- {op: replace, path: /spec/template/spec/containers/0/lifecycle/preStop/sleep/seconds, value: 32}

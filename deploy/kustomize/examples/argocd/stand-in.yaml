@@ -38,6 +38,8 @@ spec:
           args: [demo-server, --listen, ":8080"]
           ports:
             - containerPort: 8080
+          livenessProbe:
+            httpGet: {path: /healthz, port: 8080}
           readinessProbe:
             httpGet: {path: /healthz, port: 8080}
           securityContext:

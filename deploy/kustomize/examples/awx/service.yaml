@@ -22,4 +22,4 @@ spec:
   healthCheck:
     type: HTTP
     port: 7081
-    requestPath: /api/v2/ping/ # the stand-in has /healthz instead
+    requestPath: /api/v2/ping/

@@ -17,3 +17,4 @@ components:
 
 patches:
   - path: pod.yaml
+    target: {kind: Deployment, annotationSelector: splitproxy/argocd}

@@ -1,20 +1,9 @@
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: argocd-server
-spec:
-  template:
-    spec:
-      terminationGracePeriodSeconds: 90
-      initContainers:
-        - name: splitproxy
-          env:
-            # Google's proxies. Their X-Forwarded-Proto is dropped otherwise.
-            - name: SPLITPROXY_TRUSTED_PROXIES
-              value: 35.191.0.0/16,130.211.0.0/22
-      containers:
-        - name: argocd-server
-          lifecycle:
-            # The load balancer is slow to stop using a pod.
-            preStop:
-              sleep: {seconds: 60}
+# The load balancer is slow to stop using a pod, so the server waits longer. It
+# is found by position, because Argo CD's manifests and its chart name it differently.
+- {op: add, path: /spec/template/spec/terminationGracePeriodSeconds, value: 90}
+- {op: replace, path: /spec/template/spec/containers/0/lifecycle/preStop/sleep/seconds, value: 60}
+# Google's proxies. Their X-Forwarded-Proto is dropped otherwise.
+- {op: test, path: /spec/template/spec/initContainers/-1/name, value: splitproxy}
+- op: add
+  path: /spec/template/spec/initContainers/-1/env/-
+  value: {name: SPLITPROXY_TRUSTED_PROXIES, value: "35.191.0.0/16,130.211.0.0/22"}

@@ -3,7 +3,6 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
-# Each fails, with the path as its message.
 patches:
   - target:
       kind: Deployment|StatefulSet
@@ -13,5 +12,9 @@ patches:
   - target:
       kind: Deployment
       labelSelector: app.kubernetes.io/name=argocd-server,!splitproxy/injected
-    patch: |-
-      - {op: test, path: "/list argocd or argocd-tls before this component", value: true}
+    patch: &argocd-comes-later |-
+      - {op: test, path: "/list argocd-in-place, argocd or argocd-tls before this component", value: true}
+  - target:
+      kind: Deployment
+      labelSelector: app.kubernetes.io/component=server,app.kubernetes.io/part-of=argocd,!splitproxy/injected
+    patch: *argocd-comes-later

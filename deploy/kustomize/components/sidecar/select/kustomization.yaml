@@ -6,9 +6,13 @@ patches:
     target:
       kind: Deployment|StatefulSet
       labelSelector: splitproxy/inject=true,!splitproxy/injected
-  # Injects nothing. It tells components/argocd, if that follows, which form
-  # was chosen.
+  # These inject nothing. They tell an argocd component, if one follows, which
+  # form was chosen.
   - path: form.yaml
     target:
       kind: Deployment
       labelSelector: app.kubernetes.io/name=argocd-server,!splitproxy/injected
+  - path: form.yaml
+    target:
+      kind: Deployment
+      labelSelector: app.kubernetes.io/component=server,app.kubernetes.io/part-of=argocd,!splitproxy/injected
