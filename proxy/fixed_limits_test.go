@@ -67,7 +67,7 @@ func TestHeaderBlockLimit(t *testing.T) {
 		"bytes":  {bytes.Repeat(field, 16*kib/len(field)), 255, 256, "8"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := frameMode.start(t)
+			r := frameMode.start(t, func(r *rig) { r.config.HeaderTimeout = time.Hour })
 			peer := r.peer()
 			send := func(continuations int) *testkit.Stream {
 				call := peer.NextStream()
@@ -100,55 +100,73 @@ func TestFrameSizeLimit(t *testing.T) {
 	wantSentAway(t, peer, http2.ErrCodeFrameSize)
 }
 
+// Calls wait for a backend that answers no TLS hello, which makes them cheap
+// enough to cancel faster than the allowance comes back.
 func TestCancellationLimit(t *testing.T) {
 	t.Parallel()
-	r := frameMode.start(t)
+	r := frameMode.start(t, func(r *rig) { r.config.GRPCBackend = "https://" + listen(t).Addr().String() })
 	peer, conn := r.burstPeer()
+	open := func() *testkit.Stream { return peer.Open(testkit.CallFields("/test/Call"), true) }
+	get := func(peer *testkit.Peer) *testkit.Stream { return peer.Open(testkit.WebFields("GET", "/"), true) }
 	cancel := func(n int) {
 		for range n {
-			peer.Open(testkit.CallFields("/test/Unknown"), true).Cancel()
+			open().Cancel()
 		}
 	}
 	write(t, conn, conn.gather(func() { cancel(4000) }))
-	wantEcho(t, peer)
+	wantEqual(t, "status within the limit", get(peer).Wait().Headers.Get(":status"), "200")
 
-	// The allowance comes back with time, so a busy machine may need several bursts.
-	served, refusedCalls, refusedRequests := 1, 0, 0
-	testkit.Eventually(t, "refusals", func() bool {
-		var calls, requests []*testkit.Stream
+	served, refusedCalls, refusedRequests, fastest := 1, 0, 0, time.Hour
+	for round := 0; refusedCalls == 0 || refusedRequests == 0; round++ {
+		// A round cancels over 7,000, so one that takes half a second is far past the limit.
+		if round == 6 && fastest > time.Second/2 {
+			t.Skipf("this machine is too busy to reach the limit: a round took %v", fastest)
+		} else if round == 6 {
+			t.Fatalf("%d calls and %d requests were refused", refusedCalls, refusedRequests)
+		}
+		var waiting, calls, requests []*testkit.Stream
 		write(t, conn, conn.gather(func() {
-			cancel(5000)
-			for range 10 {
-				cancel(50)
-				calls = append(calls, peer.Open(testkit.CallFields(testkit.EchoMethod), true))
-				requests = append(requests, peer.Open(testkit.WebFields("GET", "/"), true))
+			for range 4000 {
+				waiting = append(waiting, open())
 			}
 		}))
-		for i, call := range calls {
-			if call.Wait().Final().Get("grpc-status") == "0" {
-				served++
-			} else {
-				refusedCalls++
-				wantStatus(t, call, "8")
-				wantText(t, call.Final().Get("grpc-message"), "splitproxy: ", "cancellations")
+		peer.Sync()
+		burst := conn.gather(func() {
+			for _, call := range waiting {
+				call.Cancel()
 			}
-			if status := requests[i].Wait().Headers.Get(":status"); status == "200" {
+			for range 20 {
+				cancel(150)
+				calls = append(calls, open())
+				cancel(5)
+				requests = append(requests, get(peer))
+			}
+		})
+		began := time.Now()
+		write(t, conn, burst)
+		peer.Sync()
+		fastest = min(fastest, time.Since(began))
+		for _, request := range requests {
+			if status := request.Wait().Headers.Get(":status"); status == "200" {
 				served++
 			} else {
 				refusedRequests++
 				wantEqual(t, "status", status, "503")
-				wantText(t, string(requests[i].Body), "splitproxy: ", "cancellations")
+				wantText(t, string(request.Body), "splitproxy: ", "cancellations")
 			}
 		}
-		return refusedCalls > 0 && refusedRequests > 0
-	})
-	counts := r.backend.Counts()
-	wantEqual(t, "calls and requests at the backend", counts.Calls+counts.Requests, served)
+		for _, call := range calls {
+			if call.Final().Get("grpc-status") == "8" {
+				refusedCalls++
+				wantText(t, call.Final().Get("grpc-message"), "splitproxy: ", "cancellations")
+			}
+			call.Cancel()
+		}
+	}
+	wantEqual(t, "requests at the backend", r.backend.Counts().Requests, served)
 	wantAtMost(t, "refusals beyond those counted", refusedCalls+refusedRequests-r.metric("refusals_total", "limit=cancellations"), 0)
-	r.wantServing()
-	testkit.Eventually(t, "the allowance to come back", func() bool {
-		return peer.Do(testkit.CallFields(testkit.EchoMethod), hello).Final().Get("grpc-status") == "0"
-	})
+	wantEqual(t, "status on another connection", get(r.peer()).Wait().Headers.Get(":status"), "200")
+	testkit.Eventually(t, "the allowance to come back", func() bool { return get(peer).Wait().Headers.Get(":status") == "200" })
 }
 
 func TestIdleFrameLimit(t *testing.T) {
