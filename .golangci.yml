@@ -10,32 +10,56 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports run one way: cmd → proxy → {message → relay, web} → observe → origin
-    # → fault → {h2, grpcwire} → {socket, budget}. The pool imports nothing of ours.
+    # Imports run one way, as the table in docs/architecture.md has it.
     depguard:
       rules:
         leaves:
-          files: ["**/pool/*.go", "**/proxy/internal/{socket,budget,grpcwire}/*.go", "!$test"]
+          files: ["**/pool/*.go", "**/proxy/internal/{stream,socket,budget,grpcwire,proxyheader}/*.go", "!$test"]
           deny:
             - {pkg: github.com/splitproxy/splitproxy, desc: this package imports nothing of ours}
-        h2:
+        codecs:
           list-mode: lax
-          files: ["**/proxy/internal/h2/*.go", "!$test"]
+          files: ["**/proxy/internal/{h1,h2}/*.go", "!$test"]
           allow:
             - github.com/splitproxy/splitproxy/proxy/internal/budget
             - github.com/splitproxy/splitproxy/proxy/internal/socket
+            - github.com/splitproxy/splitproxy/proxy/internal/stream
           deny:
-            - {pkg: github.com/splitproxy/splitproxy, desc: h2 knows no gRPC and no pool}
-            - {pkg: google.golang.org/grpc, desc: h2 knows no gRPC}
-        below-the-paths:
-          files: ["**/proxy/internal/{fault,origin,observe,web}/*.go", "!$test"]
+            - {pkg: github.com/splitproxy/splitproxy, desc: "a codec knows no other codec, no gRPC and no pool"}
+            - {pkg: google.golang.org/grpc, desc: a codec knows no gRPC}
+        backend:
+          list-mode: lax
+          files: ["**/proxy/internal/backend/*.go", "!$test"]
+          allow:
+            - github.com/splitproxy/splitproxy/pool
+            - github.com/splitproxy/splitproxy/proxy/internal/budget
+            - github.com/splitproxy/splitproxy/proxy/internal/grpcwire
+            - github.com/splitproxy/splitproxy/proxy/internal/h1
+            - github.com/splitproxy/splitproxy/proxy/internal/h2
+            - github.com/splitproxy/splitproxy/proxy/internal/socket
+            - github.com/splitproxy/splitproxy/proxy/internal/stream
           deny:
-            - {pkg: github.com/splitproxy/splitproxy/proxy/internal/relay, desc: only proxy and message use the relay}
-            - {pkg: github.com/splitproxy/splitproxy/proxy/internal/message, desc: only proxy uses the message path}
-        beside-web:
-          files: ["**/proxy/internal/{relay,message}/*.go", "!$test"]
+            - {pkg: github.com/splitproxy/splitproxy, desc: backend knows nothing of clients}
+        above-the-codecs:
+          list-mode: lax
+          files: ["**/proxy/internal/{fault,origin,observe,relay,grpcweb,health}/*.go", "!$test"]
+          allow:
+            - github.com/splitproxy/splitproxy/internal/address
+            - github.com/splitproxy/splitproxy/proxy/internal/budget
+            - github.com/splitproxy/splitproxy/proxy/internal/fault
+            - github.com/splitproxy/splitproxy/proxy/internal/grpcwire
+            - github.com/splitproxy/splitproxy/proxy/internal/observe
+            - github.com/splitproxy/splitproxy/proxy/internal/origin
+            - github.com/splitproxy/splitproxy/proxy/internal/socket
+            - github.com/splitproxy/splitproxy/proxy/internal/stream
+            - google.golang.org/grpc/codes
           deny:
-            - {pkg: github.com/splitproxy/splitproxy/proxy/internal/web, desc: only proxy uses the web path}
+            - {pkg: github.com/splitproxy/splitproxy, desc: "this package knows no codec, no pool and no message mode"}
+            - {pkg: google.golang.org/grpc, desc: only message stands on grpc-go}
+        message:
+          files: ["**/proxy/internal/message/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/splitproxy/splitproxy/proxy/internal/relay, desc: only proxy joins the message path to the relay}
         library:
           list-mode: lax
           files: ["**/proxy/*.go", "**/proxy/internal/**", "!$test"]

@@ -30,6 +30,7 @@ type nginxConfig struct {
 	CAFile  string   // speak TLS to pods, and verify them
 
 	Template string // another file in place of nginx.conf
+	Mainline bool   // run the nginx that NGINX_MAINLINE names
 
 	// startNginx sets the rest.
 	Dir, Web, GRPC string
@@ -41,6 +42,11 @@ func (*nginxConfig) IsRoot() bool { return os.Geteuid() == 0 }
 func startNginx(t *testing.T, config *nginxConfig) ingress {
 	t.Helper()
 	nginx := testkit.Program(t, "nginx", "nginx-light")
+	if config.Mainline {
+		if nginx = os.Getenv("NGINX_MAINLINE"); nginx == "" {
+			testkit.Missing(t, "NGINX_MAINLINE", "nginx 1.31, and set that variable to its path")
+		}
+	}
 	if config.Lua {
 		config.Modules = luaModules(t, nginx)
 	}
@@ -88,7 +94,7 @@ func startTraefik(t *testing.T, config routes) ingress {
 }
 
 // render fills in a template from testdata and returns the result's path.
-func render[Config *nginxConfig | *gateConfig | nginxBackend | routes | passthrough](t *testing.T, name string, config Config) string {
+func render[Config *nginxConfig | *witnessConfig | *gateConfig | nginxBackend | routes | passthrough](t *testing.T, name string, config Config) string {
 	t.Helper()
 	source, err := template.New(name).Funcs(template.FuncMap{"port": portOf}).ParseFiles(filepath.Join("testdata", name))
 	testkit.Check(t, err)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
@@ -17,6 +18,8 @@ type link struct {
 	listener     net.Listener
 	// frozen is held to stop all bytes, as if the far end had been suspended.
 	frozen sync.RWMutex
+	// accepted counts connections.
+	accepted atomic.Int64
 
 	mu     sync.Mutex
 	intact context.Context // ends when the present connections are cut
@@ -41,6 +44,7 @@ func (l *link) up() {
 			if err != nil {
 				return
 			}
+			l.accepted.Add(1)
 			go l.carry(near)
 		}
 	}()

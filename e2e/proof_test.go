@@ -43,6 +43,7 @@ func TestNothingFailsBehindNginx(t *testing.T) {
 		{name: "two ports, Lua balancer", config: nginxConfig{Lua: true, Split: true}},
 		{name: "main port, https and grpcs", tls: true},
 		{name: "main port, message mode", settings: []string{messageMode}},
+		{name: "main port, mainline nginx", config: nginxConfig{Mainline: true}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			t.Parallel()

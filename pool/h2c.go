@@ -50,6 +50,9 @@ type H2C[C Multiplexed] struct {
 	mu      sync.Mutex
 	waiters list.List
 	growing bool
+	// While grow runs, waiting is set. Wake sets stirred, and offering while it serves.
+	waiting           atomic.Bool
+	stirred, offering bool
 }
 
 // NewH2C returns an empty pool.
@@ -78,9 +81,41 @@ func (p *H2C[C]) Wait(w Waiter[C]) (leave func(), err error) {
 	place := p.waiters.PushBack(w)
 	if !p.growing {
 		p.growing = true
+		p.waiting.Store(true)
 		p.workers.Go(p.grow)
 	}
 	return func() { p.remove(place) }, nil
+}
+
+// Wake says that a connection may have room again, so that waiters need not sit
+// out a dial. It does not wait, and costs one atomic load if nobody is waiting.
+// A waiter may then be offered connections from two goroutines at once.
+func (p *H2C[C]) Wake() {
+	if !p.waiting.Load() {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stirred = true; !p.offering && p.ctx.Err() == nil {
+		p.offering = true
+		p.workers.Go(p.offerRoom)
+	}
+}
+
+func (p *H2C[C]) offerRoom() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for place := p.waiters.Front(); place != nil && p.stirred; place = p.waiters.Front() {
+		p.stirred = false
+		p.mu.Unlock()
+		served := p.Offer(place.Value.(Waiter[C]).Offer)
+		p.mu.Lock()
+		if served {
+			p.waiters.Remove(place)
+			p.stirred = true
+		}
+	}
+	p.offering = false
 }
 
 func (p *H2C[C]) remove(place *list.Element) {
@@ -107,6 +142,7 @@ func (p *H2C[C]) next() *list.Element {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.growing = p.waiters.Len() > 0
+	p.waiting.Store(p.growing)
 	return p.waiters.Front()
 }
 

@@ -54,7 +54,7 @@ func (p *HTTP1[C]) Len() int {
 // Get returns a connection, which the caller must Put or Discard. A reused one
 // may turn out to have been closed a moment ago.
 func (p *HTTP1[C]) Get(ctx context.Context) (conn C, reused bool, err error) {
-	for conn, reused = p.pop(); reused; conn, reused = p.pop() {
+	for conn, reused = p.Idle(); reused; conn, reused = p.Idle() {
 		if conn.Quiet() {
 			return conn, true, nil
 		}
@@ -76,7 +76,9 @@ func (p *HTTP1[C]) Dial(ctx context.Context) (conn C, err error) {
 	return conn, err
 }
 
-func (p *HTTP1[C]) pop() (conn C, ok bool) {
+// Idle is Get for a caller that cannot wait. It neither dials nor asks whether
+// the connection is quiet.
+func (p *HTTP1[C]) Idle() (conn C, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last := len(p.idle) - 1

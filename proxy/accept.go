@@ -16,8 +16,7 @@ import (
 )
 
 const (
-	// acceptPause follows an error, such as a lack of descriptors, that would
-	// otherwise repeat at once.
+	// acceptPause follows an error that would otherwise repeat at once.
 	acceptPause = 50 * time.Millisecond
 	// refusalTimeout is the life of a connection kept only to be told of a limit.
 	refusalTimeout = time.Second
@@ -38,7 +37,9 @@ func (p *Proxy) accept(ctx context.Context, listener net.Listener, port origin.P
 			return fmt.Errorf("%v port: %w", port, err)
 		default:
 			p.observer.Log.Error("cannot accept a connection", zap.Stringer("port", port), zap.Error(err))
-			time.Sleep(acceptPause)
+			if !p.makeRoom(err) {
+				time.Sleep(acceptPause)
+			}
 		}
 	}
 }
@@ -52,7 +53,7 @@ func (p *Proxy) admit(conn net.Conn, port origin.Port) {
 		p.observer.Refused(fault.Connections.Limit)
 	case toBeTold:
 		c.origin.Refusal = fault.Connections
-		time.AfterFunc(refusalTimeout, func() { _ = conn.Close() })
+		time.AfterFunc(refusalTimeout, func() { _ = c.sock.Close() })
 	case dropped:
 		p.observer.Refused(fault.Connections.Limit)
 		fallthrough

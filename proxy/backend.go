@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/splitproxy/splitproxy/internal/address"
+	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/health"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
@@ -23,8 +24,8 @@ const (
 	tlsCheckTimeout = 2 * time.Second
 )
 
-// backend dials one server, and tells the operator when that goes wrong.
-type backend struct {
+// endpoint dials one server, and tells the operator when that goes wrong.
+type endpoint struct {
 	address  address.Backend
 	tls      *backendTLS
 	health   *health.Monitor
@@ -53,29 +54,38 @@ func (p *Proxy) configureBackends() error {
 }
 
 // newBackend takes the protocol that the server is sure to be sent.
-func (p *Proxy) newBackend(at address.Backend, protocol string) *backend {
-	b := &backend{address: at, observer: p.observer, running: p.running, tls: newBackendTLS(p.config, at.Address)}
+func (p *Proxy) newBackend(at address.Backend, protocol string) *endpoint {
+	b := &endpoint{address: at, observer: p.observer, running: p.running, tls: newBackendTLS(p.config, at.Address)}
 	config := func() *tls.Config { return b.tls.offering(protocol) }
 	b.health = health.NewMonitor(at, config, protocol == "h2", p.config.Logger, p.observer.Log)
 	return b
 }
 
-// dial connects for one pool.
-func (b *backend) dial(ctx context.Context, protocol string, counters observe.Pool) (*socket.Conn, error) {
-	sock, err := b.open(ctx, protocol)
+func (b *endpoint) noteDial(ctx context.Context, err error, counters observe.Pool) {
 	switch {
 	case err == nil:
 		counters.Dials.Inc()
 	case errors.Is(ctx.Err(), context.Canceled):
-		return nil, err
+		return
 	default:
 		counters.FailedDials.Inc()
 	}
 	b.health.Dialed(err)
-	return sock, err
 }
 
-func (b *backend) open(ctx context.Context, protocol string) (*socket.Conn, error) {
+// noteEnd looks for the mistake behind a connection that ended before the server
+// had shown that it speaks its protocol.
+func (b *endpoint) noteEnd(err error, unproven bool) {
+	b.observer.Ended(b.address.Address, err)
+	if errors.Is(err, h2.ErrHTTP1) && b.health.Up() { // nginx says so too if it wants TLS
+		b.observer.Hint(observe.BackendLacksHTTP2)
+	}
+	if unproven {
+		b.suspectTLS()
+	}
+}
+
+func (b *endpoint) open(ctx context.Context, protocol string) (*socket.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, b.address.Network, b.address.Address)
 	if err != nil {
 		return nil, err
@@ -92,7 +102,7 @@ func (b *backend) open(ctx context.Context, protocol string) (*socket.Conn, erro
 	return sock, nil
 }
 
-func (b *backend) explainHandshake(err error) {
+func (b *endpoint) explainHandshake(err error) {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
@@ -106,7 +116,7 @@ func (b *backend) explainHandshake(err error) {
 
 // suspectTLS is called when a plaintext backend hangs up on us or redirects us
 // to https. A handshake, which carries no request, settles whether TLS is why.
-func (b *backend) suspectTLS() {
+func (b *endpoint) suspectTLS() {
 	if b.health.Watching() {
 		b.health.Doubt()
 		return

@@ -32,6 +32,7 @@ func newBackendTLS(config Config, address string) *backendTLS {
 func (b *backendTLS) offering(protocol string) *tls.Config {
 	source, sessions := b.current()
 	config := cmp.Or(source.Clone(), &tls.Config{})
+	config.DynamicRecordSizingDisabled = true
 	config.ServerName = cmp.Or(config.ServerName, b.host)
 	config.NextProtos = []string{protocol}
 	if config.ClientSessionCache == nil {

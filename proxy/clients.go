@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/backend"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
@@ -15,6 +16,7 @@ const spareConnections = 128
 
 // session is a connection once its protocol is known.
 type session interface {
+	Run() error
 	// Retire asks the client to stop using the connection.
 	Retire()
 	Idle() bool
@@ -25,6 +27,7 @@ type session interface {
 type client struct {
 	sock   *socket.Conn
 	origin origin.Client
+	web    backend.Session
 
 	// These are under clients.mu.
 	session session       // nil until the protocol is known

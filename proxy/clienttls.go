@@ -45,9 +45,11 @@ func (p *Proxy) offerHTTP1(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		return nil, err
 	}
 	config := &tls.Config{
-		MinVersion:   p.config.TLSMinVersion,
-		CipherSuites: p.config.TLSCiphers,
-		NextProtos:   []string{"http/1.1", "http/1.0"},
+		// Small first records help a browser on a slow link, and only cost an ingress.
+		DynamicRecordSizingDisabled: true,
+		MinVersion:                  p.config.TLSMinVersion,
+		CipherSuites:                p.config.TLSCiphers,
+		NextProtos:                  []string{"http/1.1", "http/1.0"},
 		// One set of ticket keys, which crypto/tls rotates, serves every handshake.
 		WrapSession:   p.tls.EncryptTicket,
 		UnwrapSession: p.tls.DecryptTicket,

@@ -56,6 +56,10 @@ type Config struct {
 	// RequireProxyHeader accepts that header, and closes connections without it.
 	RequireProxyHeader bool
 
+	// CloseAfterResponse makes every HTTP/1 response on the main port close its
+	// connection, even one that began as HTTP/2 and could take calls again.
+	CloseAfterResponse bool
+
 	// MessageMode forwards gRPC as whole messages, through grpc-go, instead
 	// of relaying frames.
 	MessageMode bool
@@ -73,10 +77,10 @@ type Config struct {
 	MaxWebRequests int
 	// BufferBudget limits the bytes held for peers that are slow to take them.
 	BufferBudget int
-	// MaxMessageSize limits one message on the message path, in bytes after
-	// decompression.
+	// MaxMessageSize limits one message, in bytes after decompression, in
+	// message mode and in translated gRPC-Web.
 	MaxMessageSize int
-	// MessageBudget limits the bytes of all messages in flight on that path.
+	// MessageBudget limits the bytes of all messages in flight in message mode.
 	MessageBudget int
 	// HeaderTimeout limits the time for a handshake and for a request's
 	// headers, counted from their first byte.
@@ -87,6 +91,8 @@ type Config struct {
 	Logger *zap.Logger
 	// AccessLog adds one line for each request.
 	AccessLog bool
+	// MethodMetrics adds metrics by gRPC method.
+	MethodMetrics bool
 	// Metrics is where the proxy registers its metrics, if not nil.
 	Metrics prometheus.Registerer
 }

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -164,6 +165,20 @@ func TestBackendConnectionOutlivesItsClient(t *testing.T) {
 	}
 	// A connection may return to the pool just after the next request has missed it.
 	wantAtMost(t, "backend connections", r.metric("pool_dials_total", "pool=http1"), 9)
+}
+
+func TestDisconnectIsNoticedBehindAPipelinedRequest(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	conn := dialTCP(t, r.web)
+	w := newWire(conn).send(rawGet(testkit.WatchPath))
+	w.head(t)
+	w.send(rawGet("/next"))
+	time.Sleep(moment)
+	// After a mere FIN, the client could still be waiting for both replies.
+	testkit.Check(t, errors.Join(conn.SetLinger(0), conn.Close()))
+	r.waitOpen(0)
+	r.waitMetric(0, "open_streams")
 }
 
 func TestUploadAndReplyFlowAtOnce(t *testing.T) {

@@ -34,6 +34,7 @@ var goodResponses = []passage{
 	{"9110 5.5 obs-text", okHead + "Content-Disposition: attachment; filename=\"Z\xfcrich é\"\r\n" + helloBody, ""},
 	{"9110 6.6.1 the backend's own date and name", okHead + "Date: yesterday\r\nServer: app\r\n" + helloBody, ""},
 	{"9110 7.6.1 fields of one hop", okHead + "X-A: 1\r\nConnection: keep-alive, x-a\r\nKeep-Alive: timeout=5\r\nProxy-Connection: close\r\n" + helloBody, okHead + helloBody},
+	{"9110 7.6.1 a field named beside close", okHead + "X-A: 1\r\nConnection: close, X-A\r\n" + helloBody, okHead + helloBody},
 	{"9110 7.8 an offer to upgrade", okHead + "Upgrade: h2,h2c\r\nConnection: Upgrade\r\n" + helloBody, okHead + helloBody},
 	{"9110 8.4 a content coding", okHead + "Content-Encoding: gzip\r\n" + helloBody, ""},
 
@@ -47,14 +48,17 @@ var goodResponses = []passage{
 	{"6.3 204 with chunked", "HTTP/1.1 204 No Content\r\n" + inChunks, ""},
 	{"6.3 304 with a length", "HTTP/1.1 304 Not Modified\r\nETag: \"a\"\r\nContent-Length: 5\r\n\r\n", ""},
 	{"6.3 304 with chunked", "HTTP/1.1 304 Not Modified\r\n" + inChunks, ""},
+	{"9110 15.4.5 304 with a type", "HTTP/1.1 304 Not Modified\r\nContent-Type: text/html\r\n\r\n", ""},
 	{"7.1 no chunks", okHead + inChunks + "0\r\n\r\n", ""},
 	{"7.1 sizes in either case and with zeros", okHead + inChunks + "A\r\n0123456789\r\n00b\r\n0\r\n\r\n0\r\n\r\n.\r\n000\r\n\r\n", ""},
 	{"7.1 whitespace after a size", okHead + inChunks + "5  \r\nhello\r\n0\r\n\r\n", okHead + helloBody},
 	{"7.1.1 extensions", okHead + inChunks + "2;a\r\nhe\r\n3;a=b;c=\"d;\\\" e\"\r\nllo\r\n0;f\r\n\r\n", okHead + helloBody},
+	{"7.1.1 an extension on each of many chunks", okHead + inChunks + strings.Repeat("1;signature="+padding(64)+"\r\n.\r\n", 5000) + "0\r\n\r\n", okHead + "\r\n" + strings.Repeat(".", 5000)},
 	{"7.1.2 trailers", okHead + "Trailer: X-Sum\r\n" + inChunks + "5\r\nhello\r\n0\r\nX-Sum: 2\r\nX-Sum: 1\r\n\r\n", ""},
 	{"7.1.2 unannounced trailers", okHead + inChunks + "5\r\nhello\r\n0\r\nX-Sum: 1\r\n\r\n", ""},
 	{"7.1.2 trailers and no chunks", okHead + inChunks + "0\r\nX-Sum: 1\r\n\r\n", ""},
 	{"7.1.2 a name in both headers and trailers", okHead + "X-Sum: 1\r\n" + inChunks + "5\r\nhello\r\n0\r\nX-Sum: 2\r\n\r\n", ""},
+	{"9110 6.5.1 framing in trailers", okHead + inChunks + "5\r\nhello\r\n0\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n", okHead + helloBody},
 }
 
 // These end when the backend closes.
@@ -125,19 +129,32 @@ func TestOurOwnRepliesToHEADHaveNoBody(t *testing.T) {
 	wantEqual(t, "reply over HTTP/2", got.Start+got.Body, "HTTP/2 503")
 }
 
+func TestReasonPhraseIsTheBackends(t *testing.T) {
+	over(t, webTopologies, func(t *testing.T, top topology) {
+		r, backend := top.startWire(t)
+		for _, line := range []string{"HTTP/1.1 200 OK", "HTTP/1.1 403 Token expired", "HTTP/1.1 299 Tr\xe8s bien"} {
+			wantEqual(t, "status line", r.wire(r.web).send(rawGet(backend.replying(line+"\r\n"+helloBody))).next(t).Start, line)
+		}
+	})
+}
+
 // badResponse is sent with the connection left open, for the proxy to close.
 type badResponse struct{ name, sent string }
 
 var badResponseHeads = []badResponse{
 	{"2.1 another protocol", "SSH-2.0-OpenSSH\r\n\r\n"},
 	{"2.2 bare CR in a value", okHead + "X-A: 1\rSet-Cookie: a=1\r\n" + helloBody},
+	{"2.2 bare CR in the reason", "HTTP/1.1 200 OK\rSet-Cookie: a=1\r\n" + helloBody},
 	{"2.2 whitespace before the first field", okHead + " X-A: 1\r\n" + helloBody},
 	{"4 a status of two digits", "HTTP/1.1 20 OK\r\n" + helloBody},
 	{"4 a status of four digits", "HTTP/1.1 2000 OK\r\n" + helloBody},
 	{"4 a status below 100", "HTTP/1.1 099 OK\r\n" + helloBody},
 	{"4 a status with a sign", "HTTP/1.1 +20 OK\r\n" + helloBody},
 	{"5 no colon", okHead + "X-A\r\n" + helloBody},
+	{"5.1 a space before the colon", okHead + "Content-Length: 5\r\nTransfer-Encoding : chunked\r\n\r\n" + helloChunks},
+	{"5.2 a folded line", okHead + "X-A: 1\r\n 2\r\n" + helloBody},
 	{"9110 5.5 NUL in a value", okHead + "X-A: 1\x002\r\n" + helloBody},
+	{"6.1 a length and chunked", okHead + "Content-Length: 3\r\n" + inChunks + helloChunks},
 	{"6.1 chunked twice", okHead + "Transfer-Encoding: chunked, chunked\r\n\r\n" + helloChunks},
 	{"6.1 a coding that we did not ask for", okHead + "Transfer-Encoding: gzip, chunked\r\n\r\n" + helloChunks},
 	{"6.3 two lengths", okHead + "Content-Length: 4\r\n" + helloBody},

@@ -1,10 +1,14 @@
 package proxy_test
 
 import (
+	"fmt"
 	"net/http"
 	"sync"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 )
@@ -21,6 +25,65 @@ func wantHeapWithin(t *testing.T, before, connections int) {
 		time.Sleep(moment)
 	}
 	wantAtMost(t, "heap for each idle connection", each(), idleCost)
+}
+
+func TestIdleConnectionHoldsNothingOfItsLastRequest(t *testing.T) {
+	const connections = 20
+	large := incompressible(200_000)
+	var many []string
+	for i := range 3000 {
+		many = append(many, fmt.Sprint("x-field-", i), incompressible(30))
+	}
+	// The scripted peer is garbage once it has been used; only its socket stays.
+	call := func(fields testkit.Fields, body []byte, status string) func(*rig) {
+		return func(r *rig) { wantStatus(r.t, r.peer().Do(fields, body), status) }
+	}
+	stream := func(fields testkit.Fields) func(*rig) {
+		return func(r *rig) { wantEqual(r.t, "status", r.peer().Do(fields, nil).Headers.Get(":status"), "200") }
+	}
+	http1 := func(request string) func(*rig) {
+		return func(r *rig) { wantEqual(r.t, "status", exchange(r.t, r.dial(r.web), request).StatusCode, 200) }
+	}
+	for name, use := range map[string]func(*rig){
+		"call/headers":          call(testkit.CallFields(testkit.EchoMethod, "x-large", large), hello, "0"),
+		"call/many headers":     call(testkit.CallFields(testkit.EchoMethod, many...), hello, "0"),
+		"call/refused headers":  call(testkit.CallFields(testkit.EchoMethod, "x-large", large, "x-more", large), nil, "8"),
+		"call/messages":         call(testkit.CallFields(testkit.EchoMethod), testkit.Message([]byte(large)), "0"),
+		"call/response headers": call(testkit.CallFields("/test/Headers"), nil, "0"),
+		"call/trailers":         call(testkit.CallFields("/test/Trailers"), nil, "0"),
+		"call/request trailers": func(r *rig) {
+			call := r.peer().Open(testkit.CallFields(testkit.EchoMethod), false).Send(hello, false)
+			wantStatus(r.t, call.SendHeaders(testkit.Fields{"x-large", large}, true), "0")
+		},
+		"http2/headers":          stream(testkit.WebFields("GET", testkit.EchoPath, "cookie", large)),
+		"http2/target":           stream(testkit.WebFields("GET", testkit.EchoPath+"?"+large)),
+		"http2/response headers": stream(testkit.WebFields("GET", "/headers")),
+		"http1/headers":          http1(rawGet(testkit.EchoPath, "Cookie: "+large)),
+		"http1/target":           http1(rawGet(testkit.EchoPath + "?" + large)),
+		"http1/response headers": http1(rawGet("/headers")),
+		"http1/body":             http1(fmt.Sprintf("POST /echo HTTP/1.1\r\nHost: app.test\r\nContent-Length: %d\r\n\r\n%s", len(large), large)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := frameMode.start(t)
+			r.backend.HandleGRPC("/test/Headers", func(stream grpc.ServerStream) error { return stream.SendHeader(metadata.Pairs("x-large", large)) })
+			r.backend.HandleGRPC("/test/Trailers", func(stream grpc.ServerStream) error {
+				stream.SetTrailer(metadata.Pairs("x-large", large))
+				return stream.SendMsg([]byte("hello"))
+			})
+			r.backend.HandleWeb("/headers", func(w http.ResponseWriter, _ *http.Request) {
+				// An HPACK table keeps the small one, which must not keep the large one.
+				w.Header().Set("X-Small", "kept")
+				w.Header().Set("X-Large", large)
+			})
+			use(r) // the backend's buffers grow once
+			before := liveHeap()
+			for range connections {
+				use(r)
+			}
+			r.waitMetric(connections+1, "open_connections")
+			wantHeapWithin(t, before, connections)
+		})
+	}
 }
 
 func TestIdleBackendConnectionHoldsNothingOfItsLastResponse(t *testing.T) {

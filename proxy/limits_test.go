@@ -238,7 +238,7 @@ func TestHeaderTimeoutIsCountedAndAnswered(t *testing.T) {
 	write(t, cutLine, "GET /pa")
 	write(t, cutPreface, http2.ClientPreface[:10])
 	testkit.Check(t, cutBlock.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte{0x82}}))
-	wantText(t, wantClosed(t, cutLine), "HTTP/1.1 400 ")
+	wantText(t, wantClosed(t, cutLine), "HTTP/1.1 408 ", "SPLITPROXY_HEADER_TIMEOUT")
 	wantClosed(t, cutPreface)
 	wantClosed(t, cutBlock.Conn)
 	testkit.Check(t, cutBlock.Conn.Close())

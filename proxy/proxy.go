@@ -9,8 +9,9 @@
 //	err = p.Shutdown(ctx)
 //
 // Both listeners take HTTP/1.x, h2c and TLS. The main one is safe behind an
-// ingress that pools connections by address alone, as nginx does, at the price
-// of a connection for each HTTP/1 request. The web one keeps HTTP/1.1 alive.
+// ingress that pools connections by address alone, as nginx does: it keeps a
+// connection after an HTTP/1 request only if that connection can also take a
+// call. The web one keeps every HTTP/1.1 connection alive.
 package proxy
 
 import (
@@ -23,11 +24,9 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/logqueue"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
-	"github.com/splitproxy/splitproxy/proxy/internal/message"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
 	"github.com/splitproxy/splitproxy/proxy/internal/relay"
-	"github.com/splitproxy/splitproxy/proxy/internal/web"
 )
 
 // Proxy is one reverse proxy in front of one server.
@@ -39,12 +38,10 @@ type Proxy struct {
 	http1TLS *tls.Config // for a connection that has left HTTP/2
 	clients  *clients
 
-	webBackend, grpcBackend *backend
+	webBackend, grpcBackend *endpoint
 
-	direct   *relay.Relay  // to the backend's h2c pool
-	messages *message.Path // nil unless message mode or translation needs it
-	grpc     *relay.Relay  // where native calls go
-	web      *web.Server
+	relay *relay.Relay
+	paths *paths
 
 	// accepting ends when Shutdown begins, and running when it is done.
 	accepting, running      context.Context
@@ -67,7 +64,7 @@ func New(config Config) (*Proxy, error) {
 	p := &Proxy{
 		flushLog: flushLog,
 		config:   config,
-		observer: observe.New(config.Logger, config.AccessLog),
+		observer: observe.New(config.Logger, config.AccessLog, config.MethodMetrics),
 		budget:   budget.New(config.BufferBudget),
 		clients:  newClients(config.MaxConnections),
 	}
@@ -81,6 +78,10 @@ func New(config Config) (*Proxy, error) {
 	if err := p.openPaths(); err != nil {
 		return nil, err
 	}
+	p.closePaths = sync.OnceFunc(func() {
+		p.stopRest()
+		p.paths.close()
+	})
 	if config.Metrics != nil {
 		if err := p.observer.Register(config.Metrics); err != nil {
 			p.closePaths()

@@ -1,75 +1,65 @@
 package proxy
 
 import (
-	"errors"
+	"net/http"
+	"strings"
 
-	"go.uber.org/zap"
-	"golang.org/x/net/http2"
-
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/grpcweb"
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/relay"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// maxStreams is for one connection, which may carry all of an ingress's users.
-const maxStreams = 4096
-
-// serve runs a client's connection, in whichever protocols it speaks, to its end.
-func (p *Proxy) serve(c *client) {
-	defer func() { _ = c.sock.Close() }()
-	isHTTP2, err := p.sniff(c, p.tls)
-	if err == nil && isHTTP2 {
-		if !p.serveHTTP2(c) {
-			return
+// route chooses the way for one request, whichever codec has read it.
+func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request, client *origin.Client, web stream.Pool) {
+	head, paths := request.Head, p.paths
+	route := relay.Route{Lane: &paths.web, Pool: web, Client: client, Protocol: protocolOf(head)}
+	translating := paths.translator != nil
+	switch {
+	case route.Protocol == observe.GRPC && head.Version == stream.HTTP2:
+		route.Lane, route.Pool = &paths.grpc, paths.calls
+	case route.Protocol == observe.GRPC:
+		p.observer.Hint(observe.GRPCOverHTTP1)
+		route.Refusal = fault.NeedsHTTP2
+	case head.Method == http.MethodConnect && route.Protocol != observe.WebSocket:
+		route.Refusal = fault.NoTunnels
+	case p.config.RedirectToTLS && !client.TLS:
+		route.Answer = redirectToTLS(head)
+	case translating && grpcweb.IsPreflight(head):
+		if route.Answer = paths.translator.Preflight(head); route.Answer == nil {
+			route.Refusal = fault.ForeignOrigin
 		}
-		// nginx has drawn this connection from its pool for a web request
-		// (rule 2). There is no way back: what follows is read as HTTP/1.
-		p.observer.Crossings.Inc()
-		if c.origin.Port == origin.Web {
-			p.observer.Hint(observe.SharedPoolOnWebPort)
-		}
-		_, err = p.sniff(c, p.http1TLS)
+	case translating && grpcweb.IsCall(head):
+		route.Lane, route.Pool = &paths.translated, paths.h2c
+		s = paths.translator.Translate(s, head)
 	}
-	if err != nil {
-		p.noteEnd(c, err)
-		return
+	if p.config.RedirectToTLS && !client.TLS && route.Answer == nil && route.Refusal == nil {
+		route.Refusal = fault.WantsTLS
 	}
-	conn := p.web.NewConn(c.sock, p.describe(c))
-	p.clients.begin(c, conn)
-	conn.Run()
+	p.relay.Start(b, s, request, route)
 }
 
-// serveHTTP2 routes each stream, and reports whether the client went on in
-// another protocol.
-func (p *Proxy) serveHTTP2(c *client) (handedOver bool) {
-	client := p.describe(c)
-	c.sock.Discard(len(http2.ClientPreface))
-	conn := h2.NewServer(c.sock, p.budget, &h2.Server{
-		Accept: func(b *h2.Batch, s *h2.Stream, r h2.Request) {
-			if grpcwire.Is(r.Fields.Get("content-type"), grpcwire.Native) {
-				p.grpc.Start(b, s, r, client)
-			} else {
-				p.web.ServeStream(b, s, r, client)
-			}
-		},
-		Refused:       func(limit h2.Limit) { p.observer.Refused(string(limit)) },
-		MaxStreams:    maxStreams,
-		HeaderTimeout: p.config.HeaderTimeout,
-	})
-	p.clients.begin(c, conn)
-	err := conn.Run()
-	if errors.Is(err, h2.ErrHandover) {
-		return true
+func protocolOf(head *stream.Head) observe.Protocol {
+	switch contentType := head.Fields.Get("content-type"); {
+	case grpcwire.Is(contentType, grpcwire.Native):
+		return observe.GRPC
+	case strings.EqualFold(head.Upgrade, "websocket"):
+		return observe.WebSocket
+	case grpcwire.IsWeb(contentType):
+		return observe.GRPCWeb
 	}
-	p.noteEnd(c, err)
-	return false
+	return observe.Web
 }
 
-// noteEnd says little: health checks and scanners end badly all day long.
-func (p *Proxy) noteEnd(c *client, err error) {
-	if limit, ok := errors.AsType[h2.Limit](err); ok {
-		p.observer.Refused(string(limit))
+// redirectToTLS returns nil for a request that names no URL.
+func redirectToTLS(request *stream.Head) *stream.Head {
+	if request.Authority == "" || !strings.HasPrefix(request.Target, "/") {
+		return nil
 	}
-	p.observer.Log.Debug("a connection ended", zap.String("peer", c.origin.IP), zap.Error(err))
+	answer := &stream.Head{Status: http.StatusTemporaryRedirect}
+	answer.Add("location", "https://"+request.Authority+request.Target)
+	return answer
 }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 )
@@ -76,8 +78,8 @@ func TestRule2IdleHTTP2ConnectionTakesHTTP1(t *testing.T) {
 			seen := decodeSeen(t, got.body)
 			wantEqual(t, "request", seen.Target+" "+seen.Body, "/crossed body")
 			wantEqual(t, "scheme is https", seen.Header.Get("X-Forwarded-Proto") == "https", top.clientTLS)
-			wantEqual(t, "close announced", got.Close, true)
-			wantEOF(t, peer.Conn)
+			wantEqual(t, "close announced", got.Close, false)
+			wantEcho(t, peer)
 		}
 		r.waitMetric(len(used), "crossings_repaired_total")
 	})
@@ -93,11 +95,143 @@ func cross(t *testing.T, peer *testkit.Peer, request string) testkit.HTTP1 {
 	return got
 }
 
+// wantCrossing checks that a web request works and leaves the connection open.
+func wantCrossing(t *testing.T, peer *testkit.Peer) {
+	t.Helper()
+	got := cross(t, peer, "POST /echo HTTP/1.1\r\nHost: app.test\r\n"+helloBody)
+	wantEqual(t, "echo", got.Body, "hello")
+	if got.Closes() {
+		t.Fatal("the reply closes a connection that began as HTTP/2")
+	}
+}
+
 // pingFrame and callFrame, which is a whole call on stream 101, need no HPACK table.
 const (
 	pingFrame = "\x00\x00\x08\x06\x00\x00\x00\x00\x00" + "12345678"
 	callFrame = "\x00\x00\x36\x01\x05\x00\x00\x00\x65" + "\x83\x86\x04\x15" + testkit.EchoMethod + "\x01\x08app.test\x0f\x10\x10application/grpc"
 )
+
+func TestRule2ProtocolsTakeTurns(t *testing.T) {
+	over(t, topologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		r.backend.HandleWeb("/empty", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+		peer := r.peer()
+		post := func(body string) func() {
+			return func() {
+				got := cross(t, peer, fmt.Sprintf("POST /echo HTTP/1.1\r\nHost: app.test\r\nContent-Length: %d\r\n\r\n%s", len(body), body))
+				wantEqual(t, "echo", got.Body, body)
+			}
+		}
+		turns := []func(){
+			func() { wantEcho(t, peer) },
+			func() {
+				wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), testkit.Message(noiseBytes(200*kib))), "0")
+			},
+			func() { decodeSeen(t, string(peer.Do(testkit.WebFields("GET", "/"), nil).Body)) },
+			peer.Sync,
+			post(callFrame),
+			post(string(noiseBytes(300 * kib))), // its echo comes in chunks
+			func() { wantEqual(t, "status", cross(t, peer, rawGet("/empty")).Start, "HTTP/1.1 204 No Content") },
+			func() { decodeSeen(t, cross(t, peer, "\r\n"+rawGet("/")).Body) },
+			func() {
+				got := newWire(peer.Conn).send("HEAD / HTTP/1.1\r\nHost: app.test\r\n\r\n").head(t)
+				wantEqual(t, "status", got.Status(), http.StatusOK)
+			},
+		}
+		for _, first := range turns {
+			for _, second := range turns {
+				first()
+				second()
+			}
+		}
+		peer.Quiet(moment)
+		wantEqual(t, "calls run", r.backend.Counts().Calls, 2*2*len(turns))
+	})
+}
+
+func TestRule2HeaderTablesAndSettingsCarryOn(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		r.backend.HandleGRPC("/test/Mirror", func(stream grpc.ServerStream) error {
+			return stream.SendHeader(metadata.MD{"x-note": metadata.ValueFromIncomingContext(stream.Context(), "x-note")})
+		})
+		for _, tableSize := range []uint32{4096, 0} {
+			peer := r.peer(http2.Setting{ID: http2.SettingHeaderTableSize, Val: tableSize})
+			before := len(peer.Log)
+			// From its second use, each note is an index into the table.
+			for _, note := range []string{"one", "two", "one", "three", "two", "one"} {
+				call := peer.Do(testkit.CallFields("/test/Mirror", "x-note", note), nil)
+				wantStatus(t, call, "0")
+				wantEqual(t, "note", call.Headers.Get("x-note"), note)
+				wantCrossing(t, peer)
+			}
+			wantEqual(t, "SETTINGS came again", hasFrame(peer.Log[before:], http2.FrameSettings), false)
+		}
+	})
+}
+
+func hasFrame(log []http2.FrameHeader, kind http2.FrameType) bool {
+	return slices.ContainsFunc(log, func(frame http2.FrameHeader) bool { return frame.Type == kind })
+}
+
+func TestRule2ClientsWindowCarriesOn(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		peer := top.start(t).peer()
+		peer.Hoard = true
+		const window = 65535
+		message := testkit.Message(noiseBytes(40_000))
+		wantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), message), "0")
+		wantCrossing(t, peer)
+
+		call := peer.Open(testkit.CallFields(testkit.EchoMethod), false).Send(message, true).WaitBody(window - len(message))
+		peer.Sync()
+		wantEqual(t, "bytes within what was left of the window", len(call.Body), window-len(message))
+		testkit.Check(t, peer.WriteWindowUpdate(0, window))
+		wantStatus(t, call, "0")
+		wantEqual(t, "echo", string(call.Body), string(message))
+	})
+}
+
+func TestRule2StreamIDsCarryOn(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		peer := r.peer()
+		skipped := peer.NextStream()
+		done := peer.Do(testkit.CallFields(testkit.EchoMethod), hello)
+		wantCrossing(t, peer)
+
+		// These would be errors for a stream that had never been opened.
+		testkit.Check(t, peer.WriteWindowUpdate(done.ID, 1))
+		done.Cancel()
+		wantEcho(t, peer)
+		wantCrossing(t, peer)
+
+		skipped.SendHeaders(testkit.CallFields(testkit.EchoMethod), true)
+		peer.Until("an error", func() bool { return skipped.Reset || peer.GoAway != nil })
+		wantEqual(t, "calls run", r.backend.Counts().Calls, 2)
+	})
+}
+
+func TestRule2FramesWaitForTheEndOfTheReply(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		chunks := r.feed("/events", "text/event-stream")
+		peer := r.peer()
+		w := newWire(peer.Conn).send(rawGet("/events") + pingFrame)
+		got := w.head(t)
+		w.send(callFrame)
+		chunks <- "event"
+		time.Sleep(moment)
+		wantEqual(t, "calls run during the reply", r.backend.Counts().Calls, 0)
+		close(chunks)
+		testkit.Check(t, got.ReadBody(w.reader))
+		wantEqual(t, "events", got.Body, "event")
+
+		frames := testkit.NewPeer(t, w)
+		frames.Until("the answers", func() bool { return hasFrame(frames.Log, http2.FramePing) && hasFrame(frames.Log, http2.FrameHeaders) })
+		wantEqual(t, "calls run", r.backend.Counts().Calls, 1)
+	})
+}
 
 func TestRule2LastRequestEndsBothProtocols(t *testing.T) {
 	over(t, ruleTopologies, func(t *testing.T, top topology) {
@@ -182,6 +316,22 @@ func TestRule2BrokenExchangeEndsTheConnection(t *testing.T) {
 	})
 }
 
+func TestRule2HeaderTimeoutStartsWithEachRequest(t *testing.T) {
+	t.Parallel()
+	const timeout = time.Second
+	r := frameMode.start(t, func(r *rig) { r.config.HeaderTimeout = timeout })
+	idle, slowHead, slowFrame := r.peer(), r.peer(), r.peer()
+	for _, peer := range []*testkit.Peer{idle, slowHead, slowFrame} {
+		wantCrossing(t, peer)
+	}
+	write(t, slowHead.Conn, "G")
+	write(t, slowFrame.Conn, callFrame[:10])
+	idle.Quiet(timeout * 5 / 4)
+	wantEcho(t, idle)
+	wantClosed(t, slowHead.Conn)
+	wantClosed(t, slowFrame.Conn)
+}
+
 func TestRule2IdleH2CConnectionTakesTLS(t *testing.T) {
 	t.Parallel()
 	r := frameMode.start(t)
@@ -243,6 +393,88 @@ func TestRule3NothingFollowsTheLastStream(t *testing.T) {
 		wantEqual(t, "answer", peer.Log[before].Type, http2.FrameSettings)
 		testkit.Check(t, peer.WriteWindowUpdate(0, 0))
 		peer.Until("the answer to a protocol error", func() bool { return peer.GoAway != nil })
+	})
+}
+
+func TestRule3HeldCreditWaitsOutAWebRequest(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		peer := top.start(t).peer()
+		// Data for a call that has ended earns credit, which must come back in
+		// some later call, or these would run out of it.
+		for sent, window := 0, peer.ConnWindow(); sent <= window; {
+			call := peer.Open(testkit.CallFields(testkit.FailMethod), false)
+			wantStatus(t, call, "5")
+			size := call.Window()
+			if size < 16*kib {
+				t.Fatalf("the window has shrunk to %d", size)
+			}
+			sent += size
+			before := peer.ConnWindow()
+			call.Send(make([]byte, size), true)
+			wantCrossing(t, peer)
+			if wantEcho(t, peer); peer.ConnWindow() > before {
+				break
+			}
+		}
+		wantCrossing(t, peer)
+		peer.Quiet(moment)
+	})
+}
+
+func TestRule3CancelledStreamIsSilentInAWebRequest(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		peer := r.peer()
+		for _, fields := range []testkit.Fields{testkit.CallFields(testkit.WatchMethod), testkit.WebFields("GET", testkit.WatchPath)} {
+			for range 10 {
+				peer.Open(fields, true).WaitHeaders().Cancel()
+				wantCrossing(t, peer)
+			}
+		}
+		r.waitOpen(0)
+		peer.Quiet(moment)
+		wantEcho(t, peer)
+	})
+}
+
+func TestRule4LateResetStaysOutOfWebRequests(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		const resetDelay = time.Second
+		r := top.start(t)
+		chunks := r.feed("/events", "text/event-stream")
+		// Each connection has a call that the client never ends. On a slow machine
+		// its reset may rightly come first, and then it takes another try.
+		begin := func(request string) (peer *testkit.Peer, w wire) {
+			testkit.Eventually(t, "a request that comes before the reset", func() bool {
+				peer = r.peer()
+				began := time.Now()
+				wantStatus(t, peer.Open(testkit.CallFields(testkit.FailMethod), false), "5")
+				w = newWire(peer.Conn).send(request)
+				first, err := w.reader.Peek(1)
+				testkit.Check(t, err)
+				if first[0] == 0 && time.Since(began) >= resetDelay {
+					testkit.Check(t, w.Close())
+					r.waitOpen(0)
+					return false
+				}
+				return true
+			})
+			return peer, w
+		}
+		after, w := begin(rawGet("/"))
+		decodeSeen(t, w.next(t).Body)
+		inside, w := begin(rawGet("/events"))
+		got := w.head(t)
+
+		after.Quiet(resetDelay * 3 / 2)
+		chunks <- "event"
+		close(chunks)
+		testkit.Check(t, got.ReadBody(w.reader))
+		wantEqual(t, "events", got.Body, "event")
+		wantEqual(t, "bytes after the reply", w.reader.Buffered(), 0)
+		inside.Quiet(moment)
+		wantEcho(t, after)
+		wantEcho(t, inside)
 	})
 }
 
@@ -353,6 +585,44 @@ func TestRule7GoAwayOnlyInsideAnOpenStream(t *testing.T) {
 		wantEOF(t, busy.Conn)
 		wantEOF(t, idle.Conn)
 		testkit.Check(t, errors.Join(busy.Conn.Close(), idle.Conn.Close()))
+		testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
+	})
+}
+
+func TestRule7NoGoAwayInOrAfterAWebRequest(t *testing.T) {
+	over(t, ruleTopologies, func(t *testing.T, top topology) {
+		r := top.start(t)
+		chunks := r.feed("/events", "text/event-stream")
+		idle, replying, uploading, calling := r.peer(), r.peer(), r.peer(), r.peer()
+		for _, peer := range []*testkit.Peer{idle, replying, uploading, calling} {
+			wantEcho(t, peer)
+			wantCrossing(t, peer)
+		}
+		r.waitOpen(0)
+		events := newWire(replying.Conn).send(rawGet("/events"))
+		got := events.head(t)
+		upload := newWire(uploading.Conn).send("POST /echo HTTP/1.1\r\nHost: app.test\r\nContent-Length: 5\r\n\r\nhe")
+		call := calling.Open(testkit.CallFields(testkit.EchoMethod), false).Send(hello, false).WaitBody(len(hello))
+		r.waitOpen(3)
+		stopped := r.shutdown(testkit.Context(t))
+
+		calling.Until("GOAWAY", func() bool { return calling.GoAway != nil })
+		wantEqual(t, "the call is covered", calling.GoAway.LastStream >= call.ID, true)
+		wantStatus(t, call.Send(hello, true), "0")
+
+		time.Sleep(moment) // for the drain to reach the other connections
+		chunks <- "event"
+		close(chunks)
+		testkit.Check(t, got.ReadBody(events.reader))
+		wantEqual(t, "events", got.Body, "event")
+		got = upload.send("llo").next(t)
+		wantEqual(t, "echo", got.Body, "hello")
+		wantEqual(t, "close announced in a reply that began in the drain", got.Closes(), true)
+
+		for _, w := range []wire{events, upload, newWire(idle.Conn), newWire(calling.Conn)} {
+			wantEOF(t, w)
+			_ = w.Close()
+		}
 		testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
 	})
 }

@@ -10,8 +10,10 @@ const (
 	// An idle connection is left alone for this many ticks, because a request
 	// may be on its way to it (rule 7).
 	quietTicks = 8
-	// cutTimeout is how long clients get to read the errors that end their calls.
-	cutTimeout = 500 * time.Millisecond
+	// After the drain, calls get this long to finish the message that they are in,
+	// and then clients get this long to read the errors that end the rest.
+	boundaryTimeout = 200 * time.Millisecond
+	cutTimeout      = 300 * time.Millisecond
 )
 
 // Shutdown stops accepting, asks clients to leave, and waits for open requests
@@ -20,19 +22,23 @@ const (
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.stopAccepting()
 	defer p.flushLog()
-	defer p.closePaths()
 	defer p.clients.close()
 	busy := p.drain(ctx, quietTicks)
 
-	p.direct.Close()
-	p.web.Close()
-	cut, cancel := context.WithTimeout(context.WithoutCancel(ctx), cutTimeout)
-	defer cancel()
-	p.drain(cut, 0)
+	p.relay.Cut()
+	p.drainFor(boundaryTimeout)
+	p.closePaths()
+	p.drainFor(cutTimeout)
 	if busy {
 		return ctx.Err()
 	}
 	return nil
+}
+
+func (p *Proxy) drainFor(timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	p.drain(ctx, 0)
 }
 
 // drain closes connections that have been idle for more than quiet ticks, until

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 const tlsHandshake = 0x16
@@ -47,7 +47,7 @@ func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
 // asTimeout blames the limit for a deadline, unless the client never began.
 func asTimeout(err error, begun bool) error {
 	if begun && errors.Is(err, os.ErrDeadlineExceeded) {
-		return h2.LimitHeaderTimeout
+		return stream.LimitHeaderTimeout
 	}
 	return err
 }

@@ -1,7 +1,12 @@
 package proxy_test
 
 import (
+	"bufio"
+	"io"
+	"net"
 	"net/http"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +18,79 @@ import (
 func readNothing(t *testing.T) {
 	<-t.Context().Done()
 	panic(http.ErrAbortHandler)
+}
+
+const switchToWebSocket = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+
+// writeUntilHeldBack repeats text until every buffer on the way is full.
+func writeUntilHeldBack(t *testing.T, conn net.Conn, text string) {
+	t.Helper()
+	for sent := 0; sent < 64*mib; sent += len(text) {
+		_ = conn.SetWriteDeadline(time.Now().Add(3 * moment))
+		if _, err := io.WriteString(conn, text); err != nil {
+			return
+		}
+	}
+	t.Fatal("the client was never held back")
+}
+
+// The proxy has stopped reading these clients, so no read tells it of their end.
+func TestResetClientFreesItsSlotThoughTheBackendReadsNothing(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs Linux, to see a reset behind unread bytes")
+	}
+	t.Parallel()
+	// The promise is two seconds; the rest is for a busy machine.
+	const promptly = 4 * time.Second
+	block := padding(64 * kib)
+	tests := sideBySide{t: t}
+	defer tests.Wait()
+	for name, client := range map[string]struct {
+		head, filler string
+		upgrades     bool
+	}{
+		"upload":         {head: "POST /deaf HTTP/1.1\r\nHost: app.test\r\nContent-Length: 1000000000\r\n\r\n", filler: block},
+		"chunked upload": {head: "POST /deaf HTTP/1.1\r\nHost: app.test\r\nTransfer-Encoding: chunked\r\n\r\n", filler: "10000\r\n" + block + "\r\n"},
+		"pipeline":       {head: rawGet("/deaf"), filler: strings.Repeat(rawGet("/"), 2000)},
+		"websocket":      {head: rawGet("/deaf", "Connection: Upgrade", "Upgrade: websocket"), filler: block, upgrades: true},
+	} {
+		for _, top := range []topology{frameMode, clientTLS} {
+			tests.run(name+"/"+top.name, func(t *testing.T) {
+				r := top.start(t, func(r *rig) { r.config.MaxWebRequests = 1 })
+				r.backend.HandleWeb("/deaf", func(w http.ResponseWriter, _ *http.Request) {
+					if client.upgrades {
+						conn, _, err := http.NewResponseController(w).Hijack()
+						if err != nil {
+							t.Error(err)
+							return
+						}
+						_, _ = io.WriteString(conn, switchToWebSocket)
+					}
+					readNothing(t)
+				})
+				for i, port := range []string{r.main, r.web} {
+					conn := r.dial(port)
+					write(t, conn, client.head)
+					r.waitOpen(i + 1)
+					if client.upgrades {
+						response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+						testkit.Check(t, err)
+						wantEqual(t, "status", response.StatusCode, http.StatusSwitchingProtocols)
+					}
+					writeUntilHeldBack(t, conn, client.filler)
+					testkit.Check(t, tcpUnder(conn).SetLinger(0))
+					testkit.Check(t, tcpUnder(conn).Close())
+					began := time.Now()
+					r.waitMetric(0, "open_streams")
+					if waited := time.Since(began); waited > promptly {
+						t.Errorf("the slot was kept for %v", waited)
+					}
+					r.waitMetric(0, "open_connections")
+				}
+				wantEqual(t, "status", exchange(t, r.dial(r.web), rawGet("/")).StatusCode, http.StatusOK)
+			})
+		}
+	}
 }
 
 func TestResetHTTP2ClientFreesItsSlotsThoughTheBackendReadsNothing(t *testing.T) {

@@ -1,6 +1,8 @@
 package proxy_test
 
 import (
+	"bufio"
+	"io"
 	"net"
 	"net/http"
 	"testing"
@@ -49,6 +51,26 @@ func overWrappedListeners(t *testing.T, test func(t *testing.T, r *rig, halfClos
 			})
 		}
 	}
+}
+
+func TestRule6HoldsOnAWrappedListener(t *testing.T) {
+	overWrappedListeners(t, func(t *testing.T, r *rig, halfCloses bool) {
+		r.backend.HandleWeb("/upload", refuseUpload)
+		conn := r.dial(r.main)
+		write(t, conn, "POST /upload HTTP/1.1\r\nHost: app.test\r\nContent-Length: 100000000\r\n\r\n"+padding(64*kib))
+		reader := bufio.NewReader(conn)
+		got, err := readAll(http.ReadResponse(reader, nil))
+		testkit.Check(t, err)
+		wantEqual(t, "status", got.StatusCode, http.StatusRequestEntityTooLarge)
+		if halfCloses {
+			wantEOF(t, reader)
+		}
+		// This is more than the kernel would buffer for a socket that nobody reads.
+		_, err = io.Copy(conn, noise(12*mib))
+		testkit.Check(t, err)
+		testkit.Check(t, conn.Close())
+		r.waitMetric(0, "open_connections")
+	})
 }
 
 func TestWrappedListenerServesEveryProtocol(t *testing.T) {

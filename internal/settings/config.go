@@ -31,6 +31,8 @@ func (s *Settings) ProxyConfig() proxy.Config {
 		MaxMessageSize:     int(s.MaxMessageSize),
 		MessageBudget:      int(s.MessageBudget),
 		HeaderTimeout:      time.Duration(s.HeaderTimeout),
+		CloseAfterResponse: bool(s.CloseAfterResponse),
+		MethodMetrics:      bool(s.MethodMetrics),
 		AccessLog:          bool(s.AccessLog),
 	}
 }

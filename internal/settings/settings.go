@@ -35,6 +35,8 @@ type Settings struct {
 	TrustedProxies Networks `env:"TRUSTED_PROXIES" help:"CIDRs whose forwarded headers are kept; or none"`
 	ProxyProtocol  Demand   `env:"PROXY_PROTOCOL" help:"read a PROXY header from trusted proxies: true, optional or false"`
 
+	CloseAfterResponse Switch `env:"CLOSE_AFTER_RESPONSE" help:"close a main-port connection after any HTTP/1 response, even if it began as HTTP/2"`
+
 	TLSAccept       Switch     `env:"TLS_ACCEPT" help:"take TLS on the main and web ports"`
 	TLSCertFile     string     `env:"TLS_CERT_FILE" help:"PEM certificate, reloaded when it changes; self-signed without one"`
 	TLSKeyFile      string     `env:"TLS_KEY_FILE" help:"its PEM key"`
@@ -53,17 +55,18 @@ type Settings struct {
 	MaxCalls       Count    `env:"MAX_CALLS" help:"open gRPC calls; the default is lower in message mode"`
 	MaxWebRequests Count    `env:"MAX_WEB_REQUESTS" help:"open web requests and WebSockets"`
 	BufferBudget   Size     `env:"BUFFER_BUDGET" help:"bytes held for slow peers, in all"`
-	MaxMessageSize Size     `env:"MAX_MESSAGE_SIZE" help:"one message on the message path, decompressed"`
-	MessageBudget  Size     `env:"MESSAGE_BUDGET" help:"all messages in flight on that path"`
+	MaxMessageSize Size     `env:"MAX_MESSAGE_SIZE" help:"one message in message mode or translated gRPC-Web, decompressed"`
+	MessageBudget  Size     `env:"MESSAGE_BUDGET" help:"all messages in flight in message mode"`
 	HeaderTimeout  Duration `env:"HEADER_TIMEOUT" help:"time for a handshake, and for a request's headers"`
 
 	DrainDelay   Duration `env:"DRAIN_DELAY" help:"after SIGTERM, how long to serve on"`
 	DrainTimeout Duration `env:"DRAIN_TIMEOUT" help:"then, how long to wait for open calls"`
 
-	LogLevel  Level  `env:"LOG_LEVEL" help:"debug, info, warn or error"`
-	LogFormat Format `env:"LOG_FORMAT" help:"json or console"`
-	AccessLog Switch `env:"ACCESS_LOG" help:"log a line for each request, at info level"`
-	Pprof     Switch `env:"PPROF" help:"serve /debug/pprof/ on the admin port"`
+	LogLevel      Level  `env:"LOG_LEVEL" help:"debug, info, warn or error"`
+	LogFormat     Format `env:"LOG_FORMAT" help:"json or console"`
+	AccessLog     Switch `env:"ACCESS_LOG" help:"log a line for each request, at info level"`
+	MethodMetrics Switch `env:"METHOD_METRICS" help:"add metrics by gRPC method"`
+	Pprof         Switch `env:"PPROF" help:"serve /debug/pprof/ on the admin port"`
 }
 
 // Defaults returns the settings of an empty environment.

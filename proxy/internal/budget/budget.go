@@ -7,42 +7,59 @@ import (
 	"sync/atomic"
 )
 
-// Budget counts the bytes that all its accounts hold. Charging never blocks or
-// fails, because the bytes have already arrived. Instead, an overspent budget
-// evicts the accounts that have gone longest without progress.
+// Kind says what becomes of a charge when memory is short.
+type Kind uint8
+
+const (
+	// Optional bytes, such as a copy for a retry, are not taken or are dropped
+	// first. They are never a reason to refuse.
+	Optional Kind = iota
+	// Queued bytes wait for a slow peer. Whoever has gone longest without
+	// progress is evicted.
+	Queued
+	// Fixed bytes decide admission, and never make their owner look stalled.
+	Fixed
+)
+
+// Budget counts the bytes that all its accounts hold.
 type Budget struct {
 	// Growth is the bytes by which flow-control windows may widen in all. It is
 	// half the limit, so that growth alone never causes an eviction.
 	Growth *Slots
 
-	limit int64
-	held  atomic.Int64
+	limit       int64
+	held, fixed atomic.Int64
 
 	mu         sync.Mutex
-	stalled    Account // sentinel of a ring, longest-stalled first
+	evictable  [Fixed]Account // by kind, the sentinel of a ring, longest-stalled first
 	reclaiming bool
 }
 
 // New returns a budget of limit bytes.
 func New(limit int) *Budget {
 	b := &Budget{Growth: NewSlots(limit / 2), limit: int64(limit)}
-	b.stalled.prev, b.stalled.next = &b.stalled, &b.stalled
+	for kind := range b.evictable {
+		ring := &b.evictable[kind]
+		ring.prev, ring.next = ring, ring
+	}
 	return b
 }
 
 // Held returns the bytes that accounts hold now.
 func (b *Budget) Held() int { return int(b.held.Load()) }
 
-// Spent reports whether new work should be refused.
-func (b *Budget) Spent() bool { return b.held.Load() > b.limit }
+// Spent reports whether new work should be refused, because no eviction can
+// make room for it.
+func (b *Budget) Spent() bool { return b.fixed.Load() > b.limit }
+
+func (b *Budget) overdrawn() bool { return b.held.Load() > b.limit }
 
 // reclaim runs on a goroutine of its own, so that owners may charge under the
 // same locks that their Evict takes.
 func (b *Budget) reclaim() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.Spent() && b.stalled.next != &b.stalled {
-		victim := b.stalled.next
+	for victim := b.victim(); victim != nil && b.overdrawn(); victim = b.victim() {
 		victim.set(0)
 		owner := victim.owner
 		b.mu.Unlock()
@@ -50,6 +67,15 @@ func (b *Budget) reclaim() {
 		b.mu.Lock()
 	}
 	b.reclaiming = false
+}
+
+func (b *Budget) victim() *Account {
+	for kind := range b.evictable {
+		if ring := &b.evictable[kind]; ring.next != ring {
+			return ring.next
+		}
+	}
+	return nil
 }
 
 // An Owner gives up its account's bytes when told to, usually by failing.
@@ -61,45 +87,84 @@ type OwnerFunc func()
 // Evict calls f.
 func (f OwnerFunc) Evict() { f() }
 
-// Account is one holder's share of a Budget. Its holder serialises calls to Set.
+// Account is one holder's share of a Budget. Its holder serialises calls to it.
 type Account struct {
 	budget  *Budget
 	owner   Owner
-	charged int // as last set; lets an unchanged charge skip the lock
+	charged int32 // as last set; lets an unchanged charge skip the lock
+	held    int32 // under budget.mu; zero after an eviction
+	kind    Kind
 
-	held       int // under budget.mu; zero after an eviction
 	prev, next *Account
 }
 
-// Open ties a to b. An account with no owner is counted but never evicted.
-func (a *Account) Open(b *Budget, owner Owner) { a.budget, a.owner = b, owner }
+// Open ties a to b. A Fixed account needs no owner.
+func (a *Account) Open(b *Budget, kind Kind, owner Owner) { a.budget, a.kind, a.owner = b, kind, owner }
 
-// Set records that the account now holds n bytes. A fall counts as progress.
-func (a *Account) Set(n int) {
-	if n == a.charged {
-		return
+// Take is Set for bytes that the holder can do without. Half the budget stays
+// for queues, so that these never cause an eviction by themselves.
+func (a *Account) Take(n int) bool {
+	b := a.budget
+	others := b.held.Load()
+	if a.kind == Fixed {
+		others = b.fixed.Load()
 	}
-	a.charged = n
+	if others -= int64(a.charged); others > 0 && others+int64(n) > b.limit/2 {
+		return false
+	}
+	a.Set(n)
+	return true
+}
+
+// Set records that the account now holds n bytes. It cannot fail, because they
+// have already arrived. A fall counts as progress.
+func (a *Account) Set(n int) {
+	if n != int(a.charged) {
+		a.update(n, false)
+	}
+}
+
+// Advance is Set for a holder that has made progress, whatever it holds now.
+func (a *Account) Advance(n int) {
+	if n != 0 || a.charged != 0 {
+		a.update(n, true)
+	}
+}
+
+func (a *Account) update(n int, progress bool) {
+	a.charged = int32(n)
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	a.set(n)
-	if b.Spent() && !b.reclaiming {
+	if progress {
+		a.unlink()
+	}
+	a.set(a.charged)
+	if b.overdrawn() && !b.reclaiming && b.victim() != nil {
 		b.reclaiming = true
 		go b.reclaim()
 	}
 }
 
-func (a *Account) set(n int) {
-	if a.next != nil && n < a.held {
-		a.prev.next, a.next.prev = a.next, a.prev
-		a.prev, a.next = nil, nil
+func (a *Account) set(n int32) {
+	b := a.budget
+	if n < a.held {
+		a.unlink()
 	}
-	if a.next == nil && n > 0 && a.owner != nil {
-		ring := &a.budget.stalled
+	if a.kind == Fixed {
+		b.fixed.Add(int64(n - a.held))
+	} else if a.next == nil && n > 0 {
+		ring := &b.evictable[a.kind]
 		a.prev, a.next = ring.prev, ring
 		ring.prev.next, ring.prev = a, a
 	}
-	a.budget.held.Add(int64(n - a.held))
+	b.held.Add(int64(n - a.held))
 	a.held = n
+}
+
+func (a *Account) unlink() {
+	if a.next != nil {
+		a.prev.next, a.next.prev = a.next, a.prev
+		a.prev, a.next = nil, nil
+	}
 }

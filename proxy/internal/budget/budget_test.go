@@ -15,12 +15,12 @@ func TestEvictsTheLongestStalledUntilItFits(t *testing.T) {
 		var evicted []string
 		open := func(name string, n int) *Account {
 			a := new(Account)
-			a.Open(b, OwnerFunc(func() { evicted = append(evicted, name) }))
+			a.Open(b, Queued, OwnerFunc(func() { evicted = append(evicted, name) }))
 			a.Set(n)
 			return a
 		}
 		var shared Account
-		shared.Open(b, nil)
+		shared.Open(b, Fixed, nil)
 		shared.Set(10)
 		moving, growing := open("moving", 30), open("growing", 20)
 		open("stuck", 30)
@@ -33,6 +33,37 @@ func TestEvictsTheLongestStalledUntilItFits(t *testing.T) {
 		}
 		if growing.Set(0); b.Held() != 79 {
 			t.Fatalf("an evicted account was refunded twice: the budget holds %d", b.Held())
+		}
+	})
+}
+
+func TestEachKindOfChargeGivesWayInItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(100)
+		var evicted []string
+		open := func(name string, kind Kind) *Account {
+			a := new(Account)
+			a.Open(b, kind, OwnerFunc(func() { evicted = append(evicted, name) }))
+			return a
+		}
+		headers, steady, stuck, spare := open("headers", Fixed), open("steady", Queued), open("stuck", Queued), open("spare", Optional)
+		headers.Set(20)
+		steady.Set(10)
+		stuck.Set(10)
+		if !spare.Take(10) || open("second spare", Optional).Take(1) || open("more headers", Fixed).Take(31) {
+			t.Fatal("optional and fixed charges must stop at half the budget")
+		}
+		steady.Advance(10)
+		open("newest", Queued).Set(65)
+		if b.Spent() {
+			t.Error("charges that can be evicted refuse new work")
+		}
+		synctest.Wait()
+		if want := []string{"spare", "stuck"}; !slices.Equal(evicted, want) {
+			t.Errorf("evicted %v, want %v", evicted, want)
+		}
+		if headers.Set(101); !b.Spent() {
+			t.Error("fixed charges past the limit admit new work")
 		}
 	})
 }

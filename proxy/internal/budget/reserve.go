@@ -67,6 +67,15 @@ func (c *Claim) Grow(n int) bool {
 	return true
 }
 
+// Overdraw claims n more bytes that are held already, whether or not they fit.
+func (c *Claim) Overdraw(n int) {
+	c.reserve.mu.Lock()
+	defer c.reserve.mu.Unlock()
+	c.reserve.free -= n
+	c.held += n
+	c.active = true
+}
+
 // Release returns all that c holds.
 func (c *Claim) Release() {
 	if c.active {

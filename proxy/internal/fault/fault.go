@@ -6,11 +6,9 @@ import (
 	"errors"
 	"net/http"
 
-	"golang.org/x/net/http2"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // Fault is one way to fail a request.
@@ -31,7 +29,7 @@ var (
 	Lost         = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the connection to the backend failed before it had answered in full"}
 	NotUpgraded  = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the backend did not upgrade the connection as it was asked to"}
 	Expired      = &Fault{http.StatusGatewayTimeout, codes.DeadlineExceeded, "", "the call's deadline passed"}
-	LargeReply   = &Fault{http.StatusBadGateway, codes.ResourceExhausted, string(h2.LimitHeaderSize), "the backend's headers are over the limit on header size, 256 KiB"}
+	LargeReply   = &Fault{http.StatusBadGateway, codes.ResourceExhausted, string(stream.LimitHeaderSize), "the backend's headers are over the limit on header size, 256 KiB"}
 )
 
 // Faults of the request.
@@ -41,7 +39,10 @@ var (
 			"set backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"}
 	NeedsTLS      = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this port takes only TLS (SPLITPROXY_TLS_REQUIRED or SPLITPROXY_TLS_CLIENT_CA_FILE)"}
 	NoTunnels     = &Fault{http.StatusNotImplemented, codes.Internal, "", "CONNECT is supported only for WebSockets"}
-	BrokenBody    = &Fault{http.StatusBadRequest, codes.Internal, "", "the request body is malformed or incomplete"}
+	NotText       = &Fault{http.StatusBadRequest, codes.Internal, "", "the request body is not valid base64"}
+	CutMessage    = &Fault{http.StatusBadRequest, codes.Internal, "", "the request body ends inside a message"}
+	SlowRequest   = &Fault{http.StatusRequestTimeout, codes.DeadlineExceeded, string(stream.LimitHeaderTimeout), "the request's headers took too long (SPLITPROXY_HEADER_TIMEOUT)"}
+	WantsTLS      = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this port redirects plaintext to TLS, and this request cannot be redirected (SPLITPROXY_TLS_REDIRECT)"}
 	ForeignOrigin = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this origin may not make gRPC-Web calls (SPLITPROXY_GRPC_WEB_ORIGINS)"}
 )
 
@@ -50,11 +51,11 @@ var (
 	Connections   = refusal("connections", "too many connections (SPLITPROXY_MAX_CONNECTIONS)")
 	Calls         = refusal("calls", "too many open gRPC calls (SPLITPROXY_MAX_CALLS)")
 	WebRequests   = refusal("web_requests", "too many open web requests (SPLITPROXY_MAX_WEB_REQUESTS)")
-	BufferBudget  = refusal(string(h2.LimitBudget), "the buffer budget is spent (SPLITPROXY_BUFFER_BUDGET)")
+	BufferBudget  = refusal(string(stream.LimitBudget), "the buffer budget is spent (SPLITPROXY_BUFFER_BUDGET)")
 	MessageBudget = refusal("message_budget", "the message budget is spent (SPLITPROXY_MESSAGE_BUDGET)")
 	MessageSize   = refusal("message_size", "a message is over the size limit (SPLITPROXY_MAX_MESSAGE_SIZE)")
-	Cancellations = refusal(string(h2.LimitCancellations), "this connection is over the limit on cancellations")
-	LargeRequest  = &Fault{http.StatusRequestHeaderFieldsTooLarge, codes.ResourceExhausted, string(h2.LimitHeaderSize),
+	Cancellations = refusal(string(stream.LimitCancellations), "this connection is over the limit on cancellations")
+	LargeRequest  = &Fault{http.StatusRequestHeaderFieldsTooLarge, codes.ResourceExhausted, string(stream.LimitHeaderSize),
 		"the request is over the limit on header size: 256 KiB, or the backend's if that is lower"}
 )
 
@@ -64,41 +65,61 @@ func refusal(limit, cause string) *Fault {
 
 func (f *Fault) Error() string { return "splitproxy: " + f.Cause }
 
-// GRPCStatus lets grpc-go send a Fault as it would a status.
-func (f *Fault) GRPCStatus() *status.Status { return status.New(f.Code, f.Error()) }
-
-// OfRequest returns the fault for a limit that a request passed, or nil.
-func OfRequest(over h2.Limit) *Fault {
-	switch over {
-	case "":
+// OfRequest returns the fault for the error with which a codec refuses a request.
+func OfRequest(err error) *Fault {
+	if err == nil {
 		return nil
-	case h2.LimitHeaderSize:
+	}
+	if f, ok := errors.AsType[*Fault](err); ok {
+		return f
+	}
+	if m, ok := errors.AsType[*stream.Malformed](err); ok {
+		return &Fault{m.Status, codes.Internal, "", "the request is malformed: " + m.Cause}
+	}
+	switch {
+	case errors.Is(err, stream.LimitHeaderSize):
 		return LargeRequest
+	case errors.Is(err, stream.LimitHeaderTimeout):
+		return SlowRequest
 	}
 	return Cancellations
 }
 
-// resetCodes is the gRPC protocol's own reading of RST_STREAM. The rest are Internal.
-var resetCodes = map[http2.ErrCode]codes.Code{
-	http2.ErrCodeCancel:             codes.Canceled,
-	http2.ErrCodeEnhanceYourCalm:    codes.ResourceExhausted,
-	http2.ErrCodeInadequateSecurity: codes.PermissionDenied,
+// resetCodes is the gRPC protocol's own reading of a reset.
+var resetCodes = [...]codes.Code{
+	stream.Broken:     codes.Internal,
+	stream.Cancelled:  codes.Canceled,
+	stream.Refused:    codes.Unavailable,
+	stream.Overloaded: codes.ResourceExhausted,
+	stream.Insecure:   codes.PermissionDenied,
 }
 
 // OfBackend returns the fault for the error that closed a backend's stream.
 func OfBackend(err error) *Fault {
-	if reset, ok := errors.AsType[h2.Reset](err); ok {
-		code, ok := resetCodes[http2.ErrCode(reset)]
-		if !ok {
-			code = codes.Internal
-		}
-		return &Fault{http.StatusBadGateway, code, "", "the backend's " + reset.Error()}
+	if f, ok := errors.AsType[*Fault](err); ok {
+		return f
+	}
+	if reset, ok := errors.AsType[stream.Reset](err); ok {
+		return &Fault{http.StatusBadGateway, resetCodes[reset.Reason], "", "the backend's " + reset.Error()}
+	}
+	if m, ok := errors.AsType[*stream.Malformed](err); ok {
+		return &Fault{http.StatusBadGateway, codes.Unavailable, "", "the backend's response is malformed: " + m.Cause}
 	}
 	switch {
-	case errors.Is(err, h2.LimitBudget):
+	case errors.Is(err, stream.LimitBudget):
 		return BufferBudget
-	case errors.Is(err, h2.LimitHeaderSize):
+	case errors.Is(err, stream.LimitHeaderSize):
 		return LargeReply
+	case errors.Is(err, stream.ErrNotUpgraded):
+		return NotUpgraded
 	}
 	return Lost
+}
+
+// AfterSending returns the fault for a request that may have reached the backend.
+func (f *Fault) AfterSending() *Fault {
+	if f.Status != http.StatusServiceUnavailable {
+		return f
+	}
+	return &Fault{http.StatusBadGateway, f.Code, f.Limit, f.Cause}
 }

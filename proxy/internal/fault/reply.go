@@ -7,36 +7,70 @@ import (
 	"strings"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // Trailers returns the fault as a gRPC status.
-func (f *Fault) Trailers() h2.Fields {
-	return h2.Fields{
+func (f *Fault) Trailers() stream.Fields {
+	return stream.Fields{
 		{Name: "grpc-status", Value: strconv.Itoa(int(f.Code))},
 		{Name: "grpc-message", Value: f.Error()},
 	}
 }
 
-// TrailersOnly returns the whole response to a gRPC call that has had no answer.
-func (f *Fault) TrailersOnly() h2.Fields {
-	return append(h2.Fields{
-		{Name: ":status", Value: "200"},
-		{Name: "content-type", Value: grpcwire.Native},
-	}, f.Trailers()...)
+// TrailersOnly returns the whole response to a call that has had no answer.
+func (f *Fault) TrailersOnly(contentType string) *stream.Head {
+	return &stream.Head{
+		Status: http.StatusOK, Length: stream.UnknownLength,
+		Fields: append(stream.Fields{{Name: "content-type", Value: contentType}}, f.Trailers()...),
+	}
 }
 
-// Web returns the response to a web request with these headers.
-func (f *Fault) Web(contentType, accept string) (status int, header h2.Fields, body []byte) {
-	replyType := "text/plain; charset=utf-8"
-	body = []byte(f.Error() + "\n")
+// Form is the kind of error that a web client can read. It holds nothing that
+// was only lent.
+type Form struct {
+	grpcWebType            string
+	native, json, headOnly bool
+}
+
+// FormFor returns the form that suits a request.
+func FormFor(request *stream.Head) Form {
+	const maxType = 128
+	contentType := request.Fields.Get("content-type")
+	form := Form{headOnly: request.Method == http.MethodHead}
 	switch {
 	case grpcwire.IsWeb(contentType):
-		return http.StatusOK, append(f.Trailers(), h2.Field{Name: "content-type", Value: contentType}), nil
+		form.grpcWebType = strings.Clone(contentType[:min(len(contentType), maxType)])
 	case grpcwire.Is(contentType, grpcwire.Native):
-		header = f.Trailers()
-	case strings.Contains(strings.ToLower(contentType+" "+accept), "json"):
-		replyType = "application/json"
+		form.native = true
+	default:
+		form.json = mentionsJSON(contentType) || mentionsJSON(request.Fields.Get("accept"))
+	}
+	return form
+}
+
+func mentionsJSON(types string) bool {
+	const word = "json"
+	for i := range len(types) - len(word) + 1 {
+		if stream.Lower(types[i]) == word[0] && strings.EqualFold(types[i:i+len(word)], word) {
+			return true
+		}
+	}
+	return false
+}
+
+// Web returns the response to a web request.
+func (f *Fault) Web(form Form) (head *stream.Head, body []byte) {
+	head = &stream.Head{Status: f.Status}
+	contentType := "text/plain; charset=utf-8"
+	body = []byte(f.Error() + "\n")
+	switch {
+	case form.grpcWebType != "":
+		return f.TrailersOnly(form.grpcWebType), nil
+	case form.native:
+		head.Fields = f.Trailers()
+	case form.json:
+		contentType = "application/json"
 		// The shape of grpc-gateway's errors, which Argo CD's UI and CLI display.
 		body, _ = json.Marshal(struct {
 			Error   string `json:"error"`
@@ -44,18 +78,11 @@ func (f *Fault) Web(contentType, accept string) (status int, header h2.Fields, b
 			Message string `json:"message"`
 		}{f.Error(), uint32(f.Code), f.Error()})
 	}
-	return f.Status, append(header,
-		h2.Field{Name: "content-type", Value: replyType},
-		h2.Field{Name: "content-length", Value: strconv.Itoa(len(body))},
-	), body
-}
-
-// ServeHTTP answers r with the fault.
-func (f *Fault) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	status, header, body := f.Web(r.Header.Get("Content-Type"), r.Header.Get("Accept"))
-	for _, field := range header {
-		w.Header().Set(field.Name, field.Value)
+	head.Length = int64(len(body))
+	head.Add("content-type", contentType)
+	head.Add("content-length", strconv.Itoa(len(body)))
+	if form.headOnly {
+		return head, nil
 	}
-	w.WriteHeader(status)
-	_, _ = w.Write(body)
+	return head, body
 }

@@ -3,6 +3,8 @@
 package grpcwire
 
 import (
+	"math"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -44,17 +46,37 @@ func ParseStatus(value string) codes.Code {
 	return codes.Code(code)
 }
 
-var timeoutUnits = map[byte]time.Duration{
-	'H': time.Hour, 'M': time.Minute, 'S': time.Second,
-	'm': time.Millisecond, 'u': time.Microsecond, 'n': time.Nanosecond,
+// CodeOfHTTP is gRPC's own reading of a response that has no grpc-status.
+func CodeOfHTTP(status int) codes.Code {
+	switch status {
+	case http.StatusBadRequest:
+		return codes.Internal
+	case http.StatusUnauthorized:
+		return codes.Unauthenticated
+	case http.StatusForbidden:
+		return codes.PermissionDenied
+	case http.StatusNotFound:
+		return codes.Unimplemented
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return codes.Unavailable
+	}
+	return codes.Unknown
 }
 
-// Expired reports whether a grpc-timeout value is no longer than elapsed.
-func Expired(timeout string, elapsed time.Duration) bool {
-	if timeout == "" {
-		return false
+// Never is the Timeout of a call that has none.
+const Never = time.Duration(math.MaxInt64)
+
+var timeoutUnits = [...]time.Duration{time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}
+
+// Timeout reads a grpc-timeout value.
+func Timeout(value string) time.Duration {
+	if value == "" {
+		return Never
 	}
-	unit, ok := timeoutUnits[timeout[len(timeout)-1]]
-	count, err := strconv.ParseUint(timeout[:len(timeout)-1], 10, 32)
-	return ok && err == nil && time.Duration(count) <= elapsed/unit
+	unit := strings.IndexByte("HMSmun", value[len(value)-1])
+	count, err := strconv.ParseUint(value[:len(value)-1], 10, 32)
+	if unit < 0 || err != nil || time.Duration(count) > Never/timeoutUnits[unit] {
+		return Never
+	}
+	return time.Duration(count) * timeoutUnits[unit]
 }

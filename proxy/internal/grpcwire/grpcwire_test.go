@@ -4,24 +4,35 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
-	"io"
 	"slices"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	"google.golang.org/grpc/codes"
 )
 
-func TestExpired(t *testing.T) {
+func TestTimeout(t *testing.T) {
 	for timeout, want := range map[string]bool{
 		"1S": true, "1000m": true, "1001m": false, "999999u": true, "99999999H": false, "0n": true,
 		"": false, "S": false, "1": false, "-1S": false, "1s": false,
 	} {
-		if got := Expired(timeout, time.Second); got != want {
-			t.Errorf("Expired(%q, 1s) = %v", timeout, got)
+		if got := Timeout(timeout) <= time.Second; got != want {
+			t.Errorf("%q has passed after 1s: %v", timeout, got)
 		}
 	}
+}
+
+func decodeText(text []byte, size int) (decoded []byte, err error) {
+	var decoder TextDecoder
+	for piece := range slices.Chunk(text, size) {
+		if decoded, err = decoder.Append(decoded, piece); err != nil {
+			return decoded, err
+		}
+	}
+	if !decoder.Between() {
+		return decoded, ErrText
+	}
+	return decoded, nil
 }
 
 // FuzzWebDecoding treats its input twice: as a body that a peer sent, and as a
@@ -31,8 +42,8 @@ func FuzzWebDecoding(f *testing.F) {
 	f.Add([]byte("\x80\x00\x00\x00\x0fgrpc-status: 5\n"), uint8(0))
 	f.Add([]byte("\x00\xff\xff\xff\xffA=A\r\n"), uint8(200))
 	f.Fuzz(func(t *testing.T, input []byte, size uint8) {
-		whole, wholeErr := io.ReadAll(NewTextReader(bytes.NewReader(input)))
-		trickled, trickledErr := io.ReadAll(NewTextReader(iotest.OneByteReader(bytes.NewReader(input))))
+		whole, wholeErr := decodeText(input, len(input)+1)
+		trickled, trickledErr := decodeText(input, 1)
 		if !bytes.Equal(whole, trickled) || (wholeErr == nil) != (trickledErr == nil) {
 			t.Fatalf("the size of the reads changed the result: %q, %v against %q, %v", whole, wholeErr, trickled, trickledErr)
 		}
@@ -51,8 +62,16 @@ func FuzzWebDecoding(f *testing.F) {
 		for piece := range slices.Chunk(body, int(size)+1) {
 			text = base64.StdEncoding.AppendEncode(text, piece)
 		}
-		if got, err := io.ReadAll(NewTextReader(bytes.NewReader(text))); err != nil || !bytes.Equal(got, body) {
+		if got, err := decodeText(text, 5); err != nil || !bytes.Equal(got, body) {
 			t.Fatalf("round trip gave %q, %v", got, err)
+		}
+		var encoder TextEncoder
+		var encoded []byte
+		for piece := range slices.Chunk(body, int(size)+1) {
+			encoded = encoder.Append(encoded, piece, false)
+		}
+		if got := string(encoder.Append(encoded, nil, true)); got != base64.StdEncoding.EncodeToString(body) {
+			t.Fatalf("encoding in pieces gave %q", got)
 		}
 		if watch(body, false, int(size)+1) != codes.NotFound || watch(text, true, 7) != codes.NotFound {
 			t.Fatal("the trailers were not found")

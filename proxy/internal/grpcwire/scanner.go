@@ -3,7 +3,8 @@ package grpcwire
 import "encoding/binary"
 
 const (
-	prefixSize = 5
+	prefixSize     = 5
+	compressedFlag = 0x01
 	// trailerFlag marks the message in which gRPC-Web carries its trailers.
 	trailerFlag = 0x80
 )
@@ -48,6 +49,27 @@ func (s *Scanner) Length() int { return int(binary.BigEndian.Uint32(s.prefix[1:]
 
 // Trailers reports whether that message holds gRPC-Web's trailers.
 func (s *Scanner) Trailers() bool { return s.prefix[0]&trailerFlag != 0 }
+
+// Compressed reports whether that message is compressed.
+func (s *Scanner) Compressed() bool { return s.prefix[0]&compressedFlag != 0 }
+
+// Prefix returns that message's prefix.
+func (s *Scanner) Prefix() []byte { return s.prefix[:] }
+
+// Skip consumes all of p.
+func (s *Scanner) Skip(p []byte) {
+	for len(p) > 0 {
+		p = p[s.Next(p).Len:]
+	}
+}
+
+// Finish consumes p up to the end of the present message, and returns how much that is.
+func (s *Scanner) Finish(p []byte) (n int) {
+	for n < len(p) && !s.Between() {
+		n += s.Next(p[n:]).Len
+	}
+	return n
+}
 
 // Between reports whether the body could end here.
 func (s *Scanner) Between() bool { return s.have == 0 }

@@ -3,21 +3,20 @@ package grpcwire
 import (
 	"encoding/base64"
 	"errors"
-	"io"
 )
 
 // ErrText reports a gRPC-Web text body that is not base64.
 var ErrText = errors.New("the body is not valid base64")
 
-// textDecoder decodes a gRPC-Web text body. Its sender pads at every flush, so
+// TextDecoder decodes a gRPC-Web text body. Its sender pads at every flush, so
 // padding may stand anywhere, which base64.NewDecoder does not allow.
-type textDecoder struct {
+type TextDecoder struct {
 	quantum [4]byte
 	have    int
 }
 
 // Append adds the bytes that text completes to dst.
-func (d *textDecoder) Append(dst, text []byte) ([]byte, error) {
+func (d *TextDecoder) Append(dst, text []byte) ([]byte, error) {
 	for _, c := range text {
 		if c == '\r' || c == '\n' {
 			continue
@@ -37,30 +36,29 @@ func (d *textDecoder) Append(dst, text []byte) ([]byte, error) {
 	return dst, nil
 }
 
-type textReader struct {
-	text    io.Reader
-	decoder textDecoder
-	pending []byte
-	err     error
+// Between reports whether the body could end here.
+func (d *TextDecoder) Between() bool { return d.have == 0 }
+
+// TextEncoder encodes a gRPC-Web text body.
+type TextEncoder struct {
+	rest [3]byte
+	have int
 }
 
-// NewTextReader decodes a gRPC-Web text body as it is read.
-func NewTextReader(text io.Reader) io.Reader { return &textReader{text: text} }
-
-func (r *textReader) Read(p []byte) (int, error) {
-	for len(r.pending) == 0 && r.err == nil && len(p) > 0 {
-		n, readErr := r.text.Read(p)
-		if r.pending, r.err = r.decoder.Append(r.pending, p[:n]); r.err != nil {
-			break
+// Append adds the text that p completes to dst. It pads if p ends a message,
+// which is where every client expects that.
+func (e *TextEncoder) Append(dst, p []byte, ends bool) []byte {
+	if e.have > 0 {
+		n := copy(e.rest[e.have:], p)
+		if e.have, p = e.have+n, p[n:]; e.have < len(e.rest) && !ends {
+			return dst
 		}
-		if r.err = readErr; errors.Is(readErr, io.EOF) && r.decoder.have > 0 {
-			r.err = ErrText
-		}
+		dst = base64.StdEncoding.AppendEncode(dst, e.rest[:e.have])
 	}
-	if len(r.pending) == 0 {
-		return 0, r.err
+	whole := len(p)
+	if !ends {
+		whole -= len(p) % len(e.rest)
 	}
-	n := copy(p, r.pending)
-	r.pending = r.pending[n:]
-	return n, nil
+	e.have = copy(e.rest[:], p[whole:])
+	return base64.StdEncoding.AppendEncode(dst, p[:whole])
 }

@@ -14,8 +14,7 @@ type WebStatus struct {
 	// Text is set for a base64 body.
 	Text bool
 
-	decoder  textDecoder
-	decoded  []byte
+	decoder  TextDecoder
 	scanner  Scanner
 	trailers []byte
 }
@@ -23,8 +22,7 @@ type WebStatus struct {
 // Watch takes the next bytes of the body.
 func (w *WebStatus) Watch(p []byte) {
 	if w.Text {
-		w.decoded, _ = w.decoder.Append(w.decoded[:0], p) // a bad body has no status
-		p = w.decoded
+		p, _ = w.decoder.Append(make([]byte, 0, len(p)), p) // a bad body has no status
 	}
 	for len(p) > 0 {
 		part := w.scanner.Next(p)

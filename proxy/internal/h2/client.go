@@ -7,25 +7,28 @@ import (
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 const maxStreamID = 1<<31 - 1
 
 // NewClient begins a connection to a backend. It does not wait for SETTINGS,
-// which some servers send only after they have seen a request.
-func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
+// which some servers send only after they have seen a request. It calls room,
+// which must not wait or call back, whenever Open may have begun to succeed.
+func NewClient(sock *socket.Conn, b *budget.Budget, room func()) *Conn {
 	c := newConn(sock, b, nil)
+	c.room = room
 	c.settled, c.warming = make(chan struct{}), true
 	_, _ = c.out.Write([]byte(http2.ClientPreface))
 	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
-	c.flush()
+	c.Flush(&c.batch)
 	return c
 }
 
-// Open sends a request's headers. If this is the connection's first request and
-// opener is not nil, a request with those headers and no body goes before it,
-// and its answer is ignored. Open fails with ErrUnavailable or LimitHeaderSize.
-func (c *Conn) Open(b *Batch, opener, fields Fields, end bool, handler Handler) (*Stream, error) {
+// Open sends a request's head. If this is the connection's first request and
+// opener returns a head for it, a request with that head and no body goes before
+// it, and its answer is ignored. Open fails with stream.ErrNoRoom or stream.LimitHeaderSize.
+func (c *Conn) Open(b *stream.Batch, opener func(first *stream.Head) *stream.Head, head *stream.Head, end bool, handler stream.Handler) (*Stream, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Until the backend has stated its limit, only one stream is sure of a place.
@@ -34,16 +37,23 @@ func (c *Conn) Open(b *Batch, opener, fields Fields, end bool, handler Handler) 
 		limit = 1
 	}
 	if c.retiring || c.closeErr != nil || int64(len(c.streams)) >= limit || c.cancellations.full(c.cancellationSlots()) {
-		return nil, ErrUnavailable
+		return nil, stream.ErrNoRoom
+	}
+	// A server on net/http lets one upload that it does not read spend the whole
+	// connection's window, and a call would wait behind that.
+	if c.sendWindow < minSendWindow {
+		return nil, stream.ErrNoRoom
 	}
 	// Some servers close the whole connection over a list that is too long.
-	if c.peer.maxHeaderBytes < maxWindow && int64(fields.Size()) > c.peer.maxHeaderBytes {
-		return nil, LimitHeaderSize
+	if c.peer.maxHeaderBytes < maxWindow && int64(head.Size()) > c.peer.maxHeaderBytes {
+		return nil, stream.LimitHeaderSize
 	}
 	if opener != nil && c.lastID == 0 {
-		c.request(b, opener, true)
+		if before := opener(head); before != nil {
+			c.request(b, before, true)
+		}
 	}
-	s := c.request(b, fields, end)
+	s := c.request(b, head, end)
 	s.handler = handler
 	return s, nil
 }
@@ -59,12 +69,12 @@ func (c *Conn) cancellationSlots() int {
 
 // request takes the id and encodes the headers in one step, under the lock,
 // because both must reach the wire in the order in which they were made.
-func (c *Conn) request(b *Batch, fields Fields, end bool) *Stream {
+func (c *Conn) request(b *stream.Batch, head *stream.Head, end bool) *Stream {
 	c.lastID = (c.lastID + 1) | 1
 	c.retiring = c.lastID >= maxStreamID
 	s := c.newStream(c.lastID)
 	s.ending = end
-	s.sendHeaders(b, fields, end)
+	s.sendHeaders(b, head, head.Fields, end)
 	c.updateConnWindow(b)
 	return s
 }
@@ -111,13 +121,13 @@ func (c *Conn) onGoAway(f *http2.GoAwayFrame) {
 // An answer that has already begun proves that wrong.
 func (s *Stream) refusal() error {
 	if s.gotHeaders {
-		return Reset(http2.ErrCodeInternal)
+		return resetError(http2.ErrCodeInternal)
 	}
-	return ErrRefused
+	return stream.ErrRefused
 }
 
 func (c *Conn) closeIfRetired() {
 	if c.server == nil && c.retiring && len(c.streams) == 0 {
-		c.stop(ErrClosed)
+		c.stop(stream.ErrClosed)
 	}
 }

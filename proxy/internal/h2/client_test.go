@@ -6,20 +6,21 @@ import (
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 func TestConnectionRetiresBeforeItsIDsRunOut(t *testing.T) {
-	conn := NewClient(socket.New(&script{}), budget.New(1<<20))
+	conn := NewClient(socket.New(&script{}), budget.New(1<<20), func() {})
 	conn.mu.Lock()
 	conn.settle(nil)
 	conn.lastID = maxStreamID - 2
 	conn.mu.Unlock()
-	var b Batch
+	var b stream.Batch
 	defer b.Flush()
 	if s, err := conn.Open(&b, nil, someRequest, true, nil); err != nil || s.id != maxStreamID {
 		t.Fatalf("the last id was not used: %v", err)
 	}
-	if _, err := conn.Open(&b, nil, someRequest, true, nil); !errors.Is(err, ErrUnavailable) {
-		t.Fatalf("a stream past the last id: %v, want ErrUnavailable", err)
+	if _, err := conn.Open(&b, nil, someRequest, true, nil); !errors.Is(err, stream.ErrNoRoom) {
+		t.Fatalf("a stream past the last id: %v, want stream.ErrNoRoom", err)
 	}
 }

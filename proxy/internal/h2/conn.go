@@ -4,37 +4,41 @@ import (
 	"bytes"
 	"errors"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-const headerTableSize = 4096
+const frameHeaderSize = 9
 
 // Conn is an HTTP/2 connection. NewServer and NewClient make one, and Run reads it.
 type Conn struct {
 	sock   *socket.Conn
 	budget *budget.Budget
 	server *Server // nil in the client role
+	room   func()  // called under mu when there may be room for another stream
+	moved  func()
 
 	// These belong to the reader.
-	batch       Batch
+	batch       stream.Batch
 	frame       bytes.Reader
 	block       headerBlock
-	decoder     *hpack.Decoder
+	decoder     decoder
 	gotSettings bool
-	timed       bool // a read deadline is set
-	inputHeld   budget.Account
+	inputHeld   budget.Input
+
+	stopped atomic.Bool // closeErr is set
 
 	mu         sync.Mutex
 	framer     *http2.Framer // its read half belongs to the reader
 	encoder    encoder
-	out        output
+	out        socket.Output
 	dirty      bool // some Batch will flush out
+	away       bool // the socket is not ours: Run has returned
 	outputHeld budget.Account
 	closeErr   error
 
@@ -70,20 +74,22 @@ func newConn(sock *socket.Conn, b *budget.Budget, server *Server) *Conn {
 		server:     server,
 		streams:    make(map[uint32]*Stream),
 		sendWindow: initialWindow,
+		decoder:    decoder{limit: headerTableSize},
 		recvWindow: recvWindow{size: connWindow, available: connWindow},
 		peer:       peerSettings{initialWindow: initialWindow, maxStreams: maxWindow, maxHeaderBytes: maxWindow},
 	}
+	c.out.Init(sock, &c.mu)
 	c.framer = http2.NewFramer(&c.out, &c.frame)
-	c.encoder = newEncoder(&c.out)
-	c.decoder = hpack.NewDecoder(headerTableSize, c.block.add)
-
-	var owner budget.Owner
-	if !c.shared() {
-		owner = budget.OwnerFunc(func() { c.abort(LimitBudget) })
+	c.room, c.moved = func() {}, c.onMoved
+	if c.shared() {
+		c.inputHeld.Open(b, nil)
+		c.outputHeld.Open(b, budget.Fixed, nil)
+	} else {
+		evict := budget.OwnerFunc(func() { c.abort(stream.LimitBudget) })
+		c.inputHeld.Open(b, evict)
+		c.outputHeld.Open(b, budget.Queued, evict)
 	}
-	c.inputHeld.Open(b, owner)
-	c.outputHeld.Open(b, owner)
-	sock.QueueWrites(c.onDrained)
+	sock.QueueWrites(c.moved)
 	return c
 }
 
@@ -92,39 +98,48 @@ func newConn(sock *socket.Conn, b *budget.Budget, server *Server) *Conn {
 func (c *Conn) shared() bool { return c.server == nil || c.server.Shared }
 
 func (c *Conn) greet(settings ...http2.Setting) {
-	settings = append(settings, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: MaxHeaderListSize})
+	settings = append(settings, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: stream.MaxHeadSize})
 	_ = c.framer.WriteSettings(settings...)
 	_ = c.framer.WriteWindowUpdate(0, connWindow-initialWindow)
 }
 
-// Run reads the connection until it ends, closes its streams and returns the
-// reason. It closes the socket too, unless the reason is ErrHandover.
+// Run reads the connection until it ends, closes its streams and its socket, and
+// returns the reason. After stream.ErrHandover the connection is only suspended:
+// it writes nothing until Run is called again, and then carries on where it was.
 func (c *Conn) Run() error {
-	err := c.readFrames()
+	c.mu.Lock()
+	c.away = false
+	c.mu.Unlock()
+	c.sock.QueueWrites(c.moved)
+	err := c.sock.Pump(c)
 
 	c.mu.Lock()
-	c.sayWhy(err)
-	c.writeOut()
-	if c.closeErr == nil {
-		c.closeErr = err
+	handover := c.closeErr == nil && errors.Is(err, stream.ErrHandover)
+	if !handover {
+		c.sayWhy(err)
+		c.stop(err)
+		err = c.closeErr
+		c.settle(err)
 	}
-	err = c.closeErr
-	for _, s := range c.streams {
+	for _, s := range c.streams { // at a handover, only those that await the client's end
+		c.lastReset = max(c.lastReset, s.id)
 		s.close(&c.batch, err)
 	}
-	c.settle(err)
+	c.out.Finish()
+	c.away = true
 	c.outputHeld.Set(0)
 	c.mu.Unlock()
 	c.batch.Flush()
 	c.block = headerBlock{}
-	c.inputHeld.Set(0)
+	c.inputHeld.Set(0, 0, false)
+	if handover {
+		return err
+	}
 
 	c.sock.BlockWrites(closeTimeout)
-	switch {
-	case errors.Is(err, ErrHandover):
-	case c.server == nil:
+	if c.server == nil {
 		_ = c.sock.Close()
-	default:
+	} else {
 		c.sock.Linger(closeTimeout)
 	}
 	return err
@@ -134,7 +149,7 @@ func (c *Conn) sayWhy(err error) {
 	code := http2.ErrCodeEnhanceYourCalm
 	if fault, ok := errors.AsType[protocolError](err); ok {
 		code = fault.code
-	} else if _, ok := errors.AsType[Limit](err); !ok {
+	} else if _, ok := errors.AsType[stream.Limit](err); !ok {
 		return
 	}
 	var lastPeerID uint32
@@ -145,7 +160,7 @@ func (c *Conn) sayWhy(err error) {
 }
 
 // Close ends the connection and its streams at once.
-func (c *Conn) Close() { c.abort(ErrClosed) }
+func (c *Conn) Close() { c.abort(stream.ErrClosed) }
 
 func (c *Conn) abort(err error) {
 	c.mu.Lock()
@@ -154,11 +169,11 @@ func (c *Conn) abort(err error) {
 	_ = c.sock.Close()
 }
 
-// stop sends what is buffered, and nothing after it, and wakes the reader.
+// stop has the reader end the connection.
 func (c *Conn) stop(err error) {
 	if c.closeErr == nil {
-		c.writeOut()
 		c.closeErr = err
-		_ = c.sock.SetReadDeadline(time.Unix(1, 0))
+		c.stopped.Store(true)
+		c.sock.Wake()
 	}
 }

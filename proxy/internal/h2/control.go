@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 const settingSize = 6
@@ -18,7 +20,7 @@ func (c *Conn) onControl(header http2.FrameHeader) error {
 		header.Type == http2.FrameGoAway && header.StreamID == 0 && c.server != nil:
 		return c.idleFrame()
 	case header.Type == http2.FrameSettings && header.Length > maxSettings*settingSize:
-		return LimitIdleFrames
+		return stream.LimitIdleFrames
 	}
 	frame, err := c.framer.ReadFrameForHeader(header)
 	if err != nil {
@@ -63,6 +65,7 @@ func (c *Conn) onWindowUpdate(f *http2.WindowUpdateFrame) error {
 		if c.sendWindow += increment; c.sendWindow > maxWindow {
 			return protocolError{http2.ErrCodeFlowControl, "connection window too large"}
 		}
+		c.room()
 	case s != nil:
 		if s.sendWindow += increment; s.sendWindow > maxWindow {
 			return c.rejectStream(s.id, http2.ErrCodeFlowControl)
@@ -84,7 +87,7 @@ func (c *Conn) onReset(f *http2.RSTStreamFrame) error {
 	case f.ErrCode == http2.ErrCodeRefusedStream && c.server == nil:
 		s.close(&c.batch, s.refusal())
 	default:
-		s.close(&c.batch, Reset(f.ErrCode))
+		s.close(&c.batch, resetError(f.ErrCode))
 	}
 	return nil
 }
@@ -125,5 +128,6 @@ func (c *Conn) onSettings(f *http2.SettingsFrame) error {
 	_ = c.framer.WriteSettingsAck()
 	c.wrote(&c.batch)
 	c.sendQueued(&c.batch)
+	c.room()
 	return c.idleFrame()
 }

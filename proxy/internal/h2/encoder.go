@@ -2,77 +2,116 @@ package h2
 
 import (
 	"encoding/binary"
+	"strconv"
+	"strings"
 
-	"golang.org/x/net/http2/hpack"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// maxKnownFields covers the fields that every call repeats.
-const maxKnownFields = 16
+const (
+	maxIndexed       = 32
+	maxIndexedLength = 96
+)
 
-// encoder is hpack's Encoder with a shortcut. That one hashes each field up to
-// four times, although most are the same in every call.
+// encoder writes HPACK for a hop that is short. It uses no Huffman coding, and
+// indexes only fields that every call repeats. None of those is a secret, so on a
+// connection that clients share, no one's secret can shorten another's request.
+// The table only ever grows, and so needs no eviction.
 type encoder struct {
-	out   *output
-	hpack *hpack.Encoder
-	known []knownField // true until the table next changes
+	table    stream.Fields // oldest first
+	size     int
+	disabled bool // the peer has less room than the default
+	announce bool
 }
 
-// knownField is a field that the table holds, and the byte that stands for it.
-type knownField struct {
-	Field
-	code byte
+func worthIndexing(name string) bool {
+	switch name {
+	case ":authority", ":path", "content-type", "te", "user-agent", "grpc-status", "grpc-message",
+		"grpc-encoding", "grpc-accept-encoding", "x-forwarded-proto":
+		return true
+	}
+	return false
 }
-
-func newEncoder(out *output) encoder { return encoder{out: out, hpack: hpack.NewEncoder(out)} }
 
 func (e *encoder) setTableSize(size uint32) {
-	e.hpack.SetMaxDynamicTableSize(size)
-	e.known = recycle(e.known)
+	if size < headerTableSize && !e.disabled {
+		*e = encoder{disabled: true, announce: true}
+	}
 }
 
-// writeBlock appends to an output that has already been written to.
-func (e *encoder) writeBlock(fields Fields) {
+// writeBlock takes a nil head for trailers.
+func (e *encoder) writeBlock(out *socket.Buffer, head *stream.Head, fields stream.Fields) {
+	if head == nil {
+		out.Grow(fields.Size())
+	} else {
+		out.Grow(head.Size())
+	}
+	p := out.Bytes
+	if e.announce {
+		p, e.announce = append(p, tableResize), false
+	}
+	switch {
+	case head == nil:
+	case head.Method != "":
+		p = e.appendPseudo(p, ":method", head.Method)
+		p = e.appendPseudo(p, ":scheme", head.Scheme)
+		p = e.appendPseudo(p, ":path", head.Target)
+		p = e.appendPseudo(p, ":authority", head.Authority)
+		p = e.appendPseudo(p, ":protocol", head.Upgrade)
+	case head.Status == 200:
+		p = e.appendPseudo(p, ":status", "200")
+	default:
+		p = e.appendPseudo(p, ":status", strconv.Itoa(head.Status))
+	}
 	for i := range fields {
-		// hpack keeps a buffer as large as its largest field. It has to see
-		// the first, before which it may owe a table size update.
-		if f := &fields[i]; i > 0 && f.Size() > headerTableSize {
-			e.writeLiteral(f)
-		} else {
-			e.writeField(f)
-		}
+		p = e.appendField(p, &fields[i])
 	}
+	out.Bytes = p
 }
 
-func (e *encoder) writeField(f *Field) {
-	for i := range e.known {
-		if known := &e.known[i]; known.Field == *f {
-			e.out.bytes = append(e.out.bytes, known.code)
-			return
+func (e *encoder) appendPseudo(p []byte, name, value string) []byte {
+	if value == "" {
+		return p
+	}
+	const lastPseudo = 14
+	for i := 1; i <= lastPseudo; i++ {
+		if f := &staticTable[i]; f.Value == value && f.Name == name {
+			return append(p, indexed|byte(i))
 		}
 	}
-	start := len(e.out.bytes)
-	_ = e.hpack.WriteField(*f)
-	// The first byte's range tells the representation: RFC 7541 section 6.
-	const changesTable, indexed = 0x20, 0x80
-	switch code := e.out.bytes[start:]; {
-	case code[0] < changesTable:
-	case code[0] < indexed:
-		e.known = recycle(e.known)
-	case len(code) == 1 && len(e.known) < maxKnownFields:
-		e.known = append(e.known, knownField{*f, code[0]})
-	}
+	// A query is not part of a method's name, and may hold a token.
+	return e.appendField(p, &stream.Field{Name: name, Value: value, Sensitive: strings.IndexByte(value, '?') >= 0})
 }
 
-// writeLiteral encodes a field that is not indexed, as section 6.2.3 has it.
-func (e *encoder) writeLiteral(f *Field) {
-	const neverIndexed, longLength = 0x10, 0x7f
-	out := append(e.out.bytes, neverIndexed)
-	for _, s := range [...]string{f.Name, f.Value} {
-		out = append(out, byte(min(len(s), longLength)))
-		if len(s) >= longLength {
-			out = binary.AppendUvarint(out, uint64(len(s)-longLength))
+func (e *encoder) appendField(p []byte, f *stream.Field) []byte {
+	kind := byte(notIndexed)
+	if f.Sensitive {
+		kind = neverIndexed
+	} else if !e.disabled && worthIndexing(f.Name) {
+		for i := range e.table {
+			if known := &e.table[i]; known.Value == f.Value && known.Name == f.Name {
+				return append(p, indexed|byte(len(staticTable)+len(e.table)-1-i))
+			}
 		}
-		out = append(out, s...)
+		if len(e.table) < maxIndexed && len(f.Value) <= maxIndexedLength && e.size+f.Size() <= headerTableSize {
+			kind = addedToTable
+			e.table = append(e.table, stream.Field{Name: strings.Clone(f.Name), Value: strings.Clone(f.Value)})
+			e.size += f.Size()
+		}
 	}
-	e.out.bytes = out
+	p = appendText(append(p, kind), f.Name)
+	name := p[len(p)-len(f.Name):]
+	for i, c := range name {
+		name[i] = stream.Lower(c)
+	}
+	return appendText(p, f.Value)
+}
+
+func appendText(p []byte, s string) []byte {
+	const long = huffmanCoded - 1
+	if len(s) < long {
+		return append(append(p, byte(len(s))), s...)
+	}
+	return append(binary.AppendUvarint(append(p, long), uint64(len(s)-long)), s...)
 }

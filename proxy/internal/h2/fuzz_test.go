@@ -15,14 +15,15 @@ import (
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 const fuzzBudget = 1 << 30
 
 var (
-	someRequest  = Fields{{Name: ":method", Value: "POST"}, {Name: ":scheme", Value: "http"}, {Name: ":path", Value: "/a"}}
-	someResponse = Fields{{Name: ":status", Value: "200"}}
-	someTrailers = Fields{{Name: "grpc-status", Value: "0"}}
+	someRequest  = &stream.Head{Method: "POST", Scheme: "http", Target: "/a"}
+	someResponse = &stream.Head{Status: 200}
+	someTrailers = stream.Fields{{Name: "grpc-status", Value: "0"}}
 )
 
 // script is a connection that plays its input in pieces, and keeps the output.
@@ -59,27 +60,45 @@ type echo struct {
 	open *sync.WaitGroup // panics if a stream is closed twice
 }
 
-func (e echo) OnHeaders(b *Batch, s *Stream, fields Fields, end bool) {
-	for _, f := range fields {
-		if f.Name == "" || strings.ContainsAny(f.Name+f.Value, "\r\n\x00") {
-			e.t.Errorf("delivered %q", f)
-		}
+func (e echo) OnHead(b *stream.Batch, s stream.Stream, head *stream.Head, end bool) {
+	if strings.ContainsAny(head.Method+head.Target+head.Authority+head.Scheme+head.Upgrade, "\r\n\x00") {
+		e.t.Errorf("delivered %+v", head)
 	}
-	if end && s.conn.server != nil {
-		s.WriteHeaders(b, someTrailers, true)
+	if e.check(head.Fields); end {
+		e.OnTrailers(b, s, nil)
 	}
 }
 
-func (echo) OnData(b *Batch, s *Stream, p []byte, end bool) { s.WriteData(b, p, end) }
-func (echo) OnSent(b *Batch, s *Stream, n int)              { s.Release(b, n) }
-func (e echo) OnClose(*Batch, *Stream, error)               { e.open.Done() }
+func (e echo) OnTrailers(b *stream.Batch, s stream.Stream, fields stream.Fields) {
+	if e.check(fields); s.(*Stream).conn.server != nil {
+		s.WriteTrailers(b, someTrailers)
+	}
+}
+
+func (e echo) check(fields stream.Fields) {
+	for _, f := range fields {
+		if f.Name == "" || strings.ContainsAny(f.Name+f.Value, "\r\n\x00") {
+			e.t.Errorf("delivered %+v", f)
+		}
+	}
+}
+
+func (echo) OnData(b *stream.Batch, s stream.Stream, p []byte, end bool) { s.WriteData(b, p, end) }
+func (echo) OnSent(b *stream.Batch, s stream.Stream, n int)              { s.Release(b, n) }
+func (echo) OnHangUp(*stream.Batch, stream.Stream)                       {}
+func (echo) OnFault(b *stream.Batch, s stream.Stream, _ error)           { s.Reset(b, stream.Broken) }
+func (e echo) OnClose(*stream.Batch, stream.Stream, error)               { e.open.Done() }
 
 // play runs a connection to the end of its input. Whatever that was, each stream
 // must close once, the budget must be whole, and the output must be HTTP/2.
 func play(t *testing.T, input []byte, piece uint8, begin func(*socket.Conn, *budget.Budget, echo) *Conn) {
 	peer := &script{input: input, piece: int(piece)*int(piece) + 1}
 	funds, handler := budget.New(fuzzBudget), echo{t, new(sync.WaitGroup)}
-	_ = begin(socket.New(peer), funds, handler).Run()
+	sock := socket.New(peer)
+	if crash, ok := errors.AsType[*socket.Panic](begin(sock, funds, handler).Run()); ok {
+		t.Fatal(crash, crash.Stack)
+	}
+	sock.BlockWrites(time.Second)
 	handler.open.Wait()
 	if funds.Held() != 0 || !funds.Growth.Take(fuzzBudget/2) {
 		t.Errorf("%d bytes are still charged, or a window was not returned", funds.Held())
@@ -98,15 +117,15 @@ func play(t *testing.T, input []byte, piece uint8, begin func(*socket.Conn, *bud
 }
 
 func FuzzServer(f *testing.F) {
-	addSeeds(f, someRequest)
+	addSeeds(f, stream.Fields{{Name: ":method", Value: "POST"}, {Name: ":scheme", Value: "http"}, {Name: ":path", Value: "/a"}})
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		play(t, input, piece, func(sock *socket.Conn, funds *budget.Budget, handler echo) *Conn {
-			return NewServer(sock, funds, &Server{MaxStreams: 4, Accept: func(b *Batch, s *Stream, r Request) {
+			return NewServer(sock, funds, &Server{MaxStreams: 4, Accept: func(b *stream.Batch, s stream.Accepted, r stream.Request) {
 				handler.open.Add(1)
 				s.Handle(handler)
-				s.WriteHeaders(b, someResponse, r.Over != "" || s.id%4 == 3)
-				if r.Over == "" {
-					handler.OnHeaders(b, s, r.Fields, r.End)
+				s.WriteHead(b, someResponse, r.Err != nil || s.(*Stream).id%4 == 3)
+				if r.Err == nil {
+					handler.OnHead(b, s, r.Head, r.End)
 				}
 			}})
 		})
@@ -114,21 +133,25 @@ func FuzzServer(f *testing.F) {
 }
 
 func FuzzClient(f *testing.F) {
-	addSeeds(f, someResponse)
+	addSeeds(f, stream.Fields{{Name: ":status", Value: "200"}})
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		play(t, input, piece, func(sock *socket.Conn, funds *budget.Budget, handler echo) *Conn {
-			conn := NewClient(sock, funds)
+			conn := NewClient(sock, funds, func() {})
 			conn.mu.Lock()
 			conn.settle(nil)
 			conn.mu.Unlock()
-			var b Batch
+			var b stream.Batch
 			defer b.Flush()
+			var streams []*Stream
 			for i := range 3 {
 				handler.open.Add(1)
 				s, err := conn.Open(&b, nil, someRequest, i == 2, handler)
 				if err != nil {
 					t.Fatal(err)
 				}
+				streams = append(streams, s)
+			}
+			for i, s := range streams {
 				s.WriteData(&b, make([]byte, i*(initialWindow+10)), false)
 			}
 			return conn
@@ -136,15 +159,15 @@ func FuzzClient(f *testing.F) {
 	})
 }
 
-func addSeeds(f *testing.F, head Fields) {
-	encode := func(fields Fields) []byte {
+func addSeeds(f *testing.F, head stream.Fields) {
+	encode := func(fields stream.Fields) []byte {
 		var block bytes.Buffer
 		for _, field := range fields {
-			_ = hpack.NewEncoder(&block).WriteField(field)
+			_ = hpack.NewEncoder(&block).WriteField(hpack.HeaderField(field))
 		}
 		return block.Bytes()
 	}
-	headers := func(w *http2.Framer, id uint32, fields Fields, end bool) error {
+	headers := func(w *http2.Framer, id uint32, fields stream.Fields, end bool) error {
 		return w.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: encode(fields), EndHeaders: true, EndStream: end})
 	}
 	for _, write := range []func(w *http2.Framer) error{
@@ -162,7 +185,7 @@ func addSeeds(f *testing.F, head Fields) {
 				w.WriteRSTStream(3, http2.ErrCodeCancel), w.WritePing(false, [8]byte{}))
 		},
 		func(w *http2.Framer) error {
-			return errors.Join(headers(w, 1, append(Fields{{Name: "content-length", Value: "2"}}, head...), false),
+			return errors.Join(headers(w, 1, append(stream.Fields{{Name: "content-length", Value: "2"}}, head...), false),
 				w.WritePriority(5, http2.PriorityParam{}), w.WriteGoAway(1, http2.ErrCodeNo, nil), headers(w, 5, head, true))
 		},
 	} {

@@ -4,32 +4,9 @@ import (
 	"encoding/binary"
 
 	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
-
-// headerBlock is the header block being read.
-type headerBlock struct {
-	streamID  uint32 // zero between blocks
-	end       bool
-	malformed bool
-	frames    int
-	fragments []byte // used only for a block of several frames
-
-	fields Fields
-	size   int
-}
-
-func (h *headerBlock) oversized() bool { return h.size > MaxHeaderListSize }
-
-// add receives a decoded field. Past the limit it keeps only the type, which
-// decides the form of the refusal.
-func (h *headerBlock) add(f Field) {
-	h.size += int(f.Size())
-	if !h.oversized() {
-		h.fields = append(h.fields, f)
-	} else if f.Name == "content-type" {
-		h.fields = append(h.fields[:0], f)
-	}
-}
 
 func (c *Conn) onHeaderFragment(header http2.FrameHeader, fragment []byte) error {
 	block := &c.block
@@ -42,7 +19,7 @@ func (c *Conn) onHeaderFragment(header http2.FrameHeader, fragment []byte) error
 	last := header.Flags.Has(http2.FlagHeadersEndHeaders)
 	if block.frames++; block.frames > 1 || !last {
 		if block.frames > maxHeaderFrames || len(block.fragments)+len(fragment) > maxHeaderBlock {
-			return LimitHeaderSize
+			return stream.LimitHeaderSize
 		}
 		block.fragments = append(block.fragments, fragment...)
 		fragment = block.fragments
@@ -50,13 +27,13 @@ func (c *Conn) onHeaderFragment(header http2.FrameHeader, fragment []byte) error
 	if !last {
 		return nil
 	}
-	// The block is decoded whole, because the decoder would keep the buffer in
-	// which it joins a split field, out of the budget's sight.
-	if _, err := c.decoder.Write(fragment); err != nil || c.decoder.Close() != nil {
+	block.head = stream.NewHead(stream.HTTP2)
+	if !c.decoder.decode(fragment, block) {
 		return protocolError{http2.ErrCodeCompression, "invalid header block"}
 	}
-	err := c.onHeaders(block.streamID, block.fields, block.end)
-	*block = headerBlock{fields: recycle(block.fields)}
+	err := c.onHeaders(block)
+	block.head.Free()
+	*block = headerBlock{}
 	return err
 }
 
@@ -77,24 +54,27 @@ func (h *headerBlock) begin(header http2.FrameHeader, payload []byte) ([]byte, e
 	return fragment[prioritySize:], nil
 }
 
-func (c *Conn) onHeaders(id uint32, fields Fields, end bool) error {
+func (c *Conn) onHeaders(block *headerBlock) error {
 	// In the server role, only the reader changes lastID.
-	if c.server != nil && id%2 == 1 && id > c.lastID {
-		return c.accept(id, fields, end)
+	if id := block.streamID; c.server != nil && id%2 == 1 && id > c.lastID {
+		return c.accept(block)
 	}
-	var h head
-	valid := h.parse(fields) && !c.block.malformed
 	c.mu.Lock()
-	s, err := c.admitHeaders(id, &h, valid, end)
+	s, err := c.admitHeaders(block)
 	c.mu.Unlock()
-	if s != nil && s.handler != nil {
-		s.handler.OnHeaders(&c.batch, s, fields, end)
+	switch {
+	case s == nil || s.handler == nil:
+	case block.pseudo == 0:
+		s.handler.OnTrailers(&c.batch, s, block.head.Fields)
+	default:
+		s.handler.OnHead(&c.batch, s, block.head, block.end)
 	}
 	return err
 }
 
 // admitHeaders returns the stream if a response or trailers are to be delivered.
-func (c *Conn) admitHeaders(id uint32, h *head, valid, end bool) (*Stream, error) {
+func (c *Conn) admitHeaders(block *headerBlock) (*Stream, error) {
+	id, end, valid := block.streamID, block.end, !block.malformed
 	c.settle(nil)
 	s := c.streams[id]
 	switch {
@@ -108,20 +88,24 @@ func (c *Conn) admitHeaders(id uint32, h *head, valid, end bool) (*Stream, error
 		return nil, violation("stream ids must increase")
 	case s.gotEnd:
 		return nil, c.rejectStream(id, http2.ErrCodeStreamClosed)
-	case c.block.oversized():
-		s.reset(&c.batch, http2.ErrCodeEnhanceYourCalm, LimitHeaderSize)
+	case block.oversized() && c.server != nil && end:
+		c.batch.Fault(s.handler, s, stream.LimitHeaderSize)
+		s.onEndReceived(&c.batch)
+		return nil, nil
+	case block.oversized():
+		s.reset(&c.batch, http2.ErrCodeEnhanceYourCalm, stream.LimitHeaderSize)
 		return nil, nil
 	case s.gotHeaders:
-		valid = valid && h.pseudo == 0 && end && (s.done || s.expect(0, true))
+		valid = valid && block.pseudo == 0 && end && (s.done || s.expect(0, true))
 	default:
-		valid = valid && h.validResponse()
-		s.gotHeaders = valid && h.status[0] != '1'
+		valid = valid && block.validResponse()
+		s.gotHeaders = valid && !block.head.Interim()
 		valid = valid && (s.gotHeaders || !end)
 	}
 	if !valid {
 		return nil, c.rejectStream(id, http2.ErrCodeProtocol)
 	}
-	deliver := !s.done && s.gotHeaders
+	deliver := !s.done
 	if end {
 		s.onEndReceived(&c.batch)
 	}

@@ -4,9 +4,6 @@ import "time"
 
 // docs/limits.md gives the reasons for these.
 const (
-	// MaxHeaderListSize limits one header list, counted as RFC 9113 does.
-	MaxHeaderListSize = 256 << 10
-
 	// An oversized block must still be decoded to keep HPACK in step. Past
 	// these it is not worth it, and the connection ends.
 	maxHeaderBlock  = 4 << 20
@@ -19,6 +16,9 @@ const (
 
 	// A client with this much unread gets no new streams.
 	maxBacklog = 1 << 20
+
+	// A backend connection with less window than this takes no new streams.
+	minSendWindow = maxFrameSize
 
 	// A peer may send this many frames that carry no work, within this time,
 	// between two frames of ours that do.

@@ -2,37 +2,60 @@ package h2
 
 import (
 	"bytes"
-	"errors"
-	"os"
-	"runtime"
-	"time"
 
 	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-func (c *Conn) readFrames() error {
+// Consume implements socket.Consumer.
+func (c *Conn) Consume() (socket.Next, error) {
+	progress, err := c.readFrames()
+	if err != nil {
+		return socket.More, err
+	}
+	c.sock.Shelve()
+	c.batch.Share()
+	c.inputHeld.Set(c.sock.Pinned(), cap(c.block.fragments), progress)
+	switch {
+	case c.stopped.Load():
+		return socket.More, stream.ErrClosed
+	case c.sock.Overdue():
+		return socket.More, stream.LimitHeaderTimeout
+	case c.awaitsHeaders():
+		c.sock.SetAlarm(c.server.HeaderTimeout)
+	}
+	return socket.Rest, nil
+}
+
+// readFrames handles the whole frames that are buffered, and reports whether any
+// of them left no header block open.
+func (c *Conn) readFrames() (progress bool, err error) {
 	for {
 		in := c.sock.Buffered()
 		if len(in) > 0 && in[0] != 0 && c.mayHandOver() {
-			return ErrHandover
+			return progress, stream.ErrHandover
 		}
-		if len(in) >= frameHeaderSize {
-			length := int(in[0])<<16 | int(in[1])<<8 | int(in[2])
-			if length > maxFrameSize {
-				return c.explainLength(in)
-			}
-			if size := frameHeaderSize + length; size <= len(in) {
-				if err := c.onFrame(in[:size]); err != nil {
-					return err
-				}
-				c.sock.Discard(size)
-				c.batch.deliver()
-				continue
-			}
+		if len(in) < frameHeaderSize {
+			return progress, nil
 		}
-		if err := c.awaitInput(); err != nil {
-			return err
+		size := frameHeaderSize + (int(in[0])<<16 | int(in[1])<<8 | int(in[2]))
+		if size > frameHeaderSize+maxFrameSize {
+			return progress, c.explainLength(in)
 		}
+		if size > len(in) {
+			return progress, nil
+		}
+		if err := c.onFrame(in[:size]); err != nil {
+			return progress, err
+		}
+		if c.block.streamID == 0 {
+			progress = true
+			c.sock.ClearAlarm()
+		}
+		c.sock.Discard(size)
+		c.batch.Deliver()
 	}
 }
 
@@ -43,24 +66,6 @@ func (c *Conn) explainLength(in []byte) error {
 	return protocolError{http2.ErrCodeFrameSize, "frame too large"}
 }
 
-// awaitInput flushes what the last read produced, and reads again.
-func (c *Conn) awaitInput() error {
-	if len(c.batch.dirty) > 0 {
-		// Readers that woke with this one go first, and share its writes.
-		runtime.Gosched()
-	}
-	c.batch.Flush()
-	c.inputHeld.Set(c.sock.Pinned() + cap(c.block.fragments))
-	if !c.timed && c.awaitsHeaders() {
-		c.setTimed(true)
-	}
-	err := c.sock.Fill()
-	if c.timed && errors.Is(err, os.ErrDeadlineExceeded) {
-		return LimitHeaderTimeout
-	}
-	return err
-}
-
 func (c *Conn) awaitsHeaders() bool {
 	if c.server == nil || c.server.HeaderTimeout == 0 {
 		return false
@@ -69,19 +74,6 @@ func (c *Conn) awaitsHeaders() bool {
 	in := c.sock.Buffered()
 	inHeaders := len(in) > 0 && (len(in) <= typeOffset || http2.FrameType(in[typeOffset]) == http2.FrameHeaders)
 	return inHeaders || c.block.streamID != 0 || !c.gotSettings
-}
-
-func (c *Conn) setTimed(timed bool) {
-	c.timed = timed
-	var deadline time.Time
-	if timed {
-		deadline = time.Now().Add(c.server.HeaderTimeout)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closeErr == nil { // or we would undo the deadline with which stop wakes us
-		_ = c.sock.SetReadDeadline(deadline)
-	}
 }
 
 // onFrame leaves DATA and header blocks where they were read, and has the
@@ -98,16 +90,11 @@ func (c *Conn) onFrame(frame []byte) error {
 	}
 	switch payload := frame[frameHeaderSize:]; header.Type {
 	case http2.FrameData:
-		err = c.onData(header, payload)
+		return c.onData(header, payload)
 	case http2.FrameHeaders, http2.FrameContinuation:
-		err = c.onHeaderFragment(header, payload)
-	default:
-		err = c.onControl(header)
+		return c.onHeaderFragment(header, payload)
 	}
-	if c.timed && c.block.streamID == 0 {
-		c.setTimed(false)
-	}
-	return err
+	return c.onControl(header)
 }
 
 // unpad strips the padding of a DATA or HEADERS frame.
@@ -150,7 +137,7 @@ func (c *Conn) admitData(id uint32, padded, length int, end bool) (*Stream, erro
 
 	empty := length == 0 && !end
 	if empty && c.flood.add() {
-		return nil, LimitIdleFrames
+		return nil, stream.LimitIdleFrames
 	}
 	s := c.streams[id]
 	switch {
@@ -199,7 +186,7 @@ func (c *Conn) abandoned(id uint32) bool { return id <= c.lastReset || c.server 
 func (c *Conn) rejectStream(id uint32, code http2.ErrCode) error {
 	c.sendReset(&c.batch, id, code)
 	if s := c.streams[id]; s != nil {
-		s.close(&c.batch, Reset(code))
+		s.close(&c.batch, resetError(code))
 	}
 	if c.shared() {
 		return nil
@@ -210,7 +197,7 @@ func (c *Conn) rejectStream(id uint32, code http2.ErrCode) error {
 // idleFrame counts a frame that carries no work.
 func (c *Conn) idleFrame() error {
 	if c.flood.add() {
-		return LimitIdleFrames
+		return stream.LimitIdleFrames
 	}
 	return nil
 }

@@ -7,16 +7,15 @@ import (
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // Server is the server role's configuration.
 type Server struct {
-	// Accept starts a request, under the same terms as a Handler's methods.
-	// It calls Stream.Handle if it wants to hear more.
-	Accept func(b *Batch, s *Stream, r Request)
+	Accept stream.Accept
 	// Refused, if set, is told of each stream that was reset for a limit
 	// before Accept could see it.
-	Refused func(Limit)
+	Refused func(stream.Limit)
 
 	MaxStreams int
 	// HeaderTimeout, if set, limits the wait for the client's SETTINGS and for
@@ -24,15 +23,6 @@ type Server struct {
 	HeaderTimeout time.Duration
 	// Shared marks a client inside this process, which speaks for many.
 	Shared bool
-}
-
-// Request is the start of a stream.
-type Request struct {
-	Fields Fields
-	End    bool
-	// Over, if set, is a limit that the request passed. Accept should answer
-	// with an error; Fields may hold no more than it needs to choose its form.
-	Over Limit
 }
 
 // NewServer answers a client whose preface has been read.
@@ -47,14 +37,18 @@ func NewServer(sock *socket.Conn, b *budget.Budget, server *Server) *Conn {
 }
 
 // accept opens the stream for a new request.
-func (c *Conn) accept(id uint32, fields Fields, end bool) error {
-	var h head
-	request := Request{Fields: fields, End: end}
+func (c *Conn) accept(block *headerBlock) error {
+	id, head, end := block.streamID, block.head, block.end
+	request := stream.Request{Head: head, End: end}
 	valid := true
-	if c.block.oversized() {
-		request.Over, h.contentLength = LimitHeaderSize, -1
+	if block.oversized() {
+		request.Err, head.Length = stream.LimitHeaderSize, stream.UnknownLength
 	} else {
-		valid = h.parse(fields) && h.validRequest() && !c.block.malformed && (!end || h.contentLength <= 0)
+		valid = block.validRequest()
+	}
+	expected := head.Length
+	if end || head.Upgrade != "" {
+		head.Length = 0
 	}
 
 	c.mu.Lock()
@@ -70,16 +64,19 @@ func (c *Conn) accept(id uint32, fields Fields, end bool) error {
 		}
 		err := c.rejectStream(id, code)
 		c.mu.Unlock()
-		if valid && c.server.Refused != nil {
+		if block.hasConnection {
+			over = stream.LimitConnectionHeader
+		}
+		if over != "" && c.server.Refused != nil {
 			c.server.Refused(over)
 		}
 		return err
 	}
 	if !c.shared() && c.cancellations.full(c.server.MaxStreams) {
-		request.Over = LimitCancellations
+		request.Err = stream.LimitCancellations
 	}
 	s := c.newStream(id)
-	s.gotHeaders, s.gotEnd, s.expected = true, end, h.contentLength
+	s.gotHeaders, s.gotEnd, s.expected = true, end, expected
 	c.updateConnWindow(&c.batch)
 	c.announceRetirement(&c.batch)
 	c.mu.Unlock()
@@ -88,19 +85,19 @@ func (c *Conn) accept(id uint32, fields Fields, end bool) error {
 	return nil
 }
 
-func (c *Conn) crowded() Limit {
+func (c *Conn) crowded() stream.Limit {
 	switch {
 	case len(c.streams) >= c.server.MaxStreams:
-		return LimitStreams
+		return stream.LimitStreams
 	case !c.shared() && c.sock.Backlog() > maxBacklog:
-		return LimitBacklog
+		return stream.LimitBacklog
 	}
 	return ""
 }
 
 // Retire asks the client to open no more streams, as soon as that is safe.
 func (c *Conn) Retire() {
-	var b Batch
+	var b stream.Batch
 	c.mu.Lock()
 	c.retiring = true
 	c.announceRetirement(&b)
@@ -111,7 +108,7 @@ func (c *Conn) Retire() {
 // announceRetirement sends GOAWAY only inside an open stream: on an idle
 // connection nginx might hand it to a web client as the reply (rule 7). It
 // names the highest id, because streams already on their way are still served.
-func (c *Conn) announceRetirement(b *Batch) {
+func (c *Conn) announceRetirement(b *stream.Batch) {
 	if c.retiring && !c.sentGoAway && c.open > 0 {
 		c.sentGoAway = true
 		_ = c.framer.WriteGoAway(maxStreamID, http2.ErrCodeNo, nil)
@@ -119,21 +116,21 @@ func (c *Conn) announceRetirement(b *Batch) {
 	}
 }
 
-// Idle reports whether the connection has nothing left to do.
+// Idle reports whether the client has all that it asked for.
 func (c *Conn) Idle() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.idle()
 }
 
-func (c *Conn) idle() bool { return c.open == 0 && c.sock.Backlog() == 0 }
+func (c *Conn) idle() bool { return c.open == 0 && c.out.Empty() && c.sock.Delivered() }
 
 // CloseIfIdle ends an idle connection with a bare FIN (rule 7).
 func (c *Conn) CloseIfIdle() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.idle() {
-		c.stop(ErrClosed)
+		c.stop(stream.ErrClosed)
 	}
 }
 
@@ -144,5 +141,5 @@ func (c *Conn) mayHandOver() bool {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.streams) == 0
+	return c.open == 0
 }

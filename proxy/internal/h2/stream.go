@@ -1,22 +1,24 @@
 package h2
 
 import (
+	"net/http"
 	"slices"
 	"time"
 
 	"golang.org/x/net/http2"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // streamCost is charged for a stream that only its peer keeps alive, whatever
 // else it holds.
 const streamCost = 512
 
-// Stream is one request and its response. Its methods do nothing once it has closed.
+// Stream is one request and its response. It implements stream.Accepted.
 type Stream struct {
 	conn    *Conn
-	handler Handler
+	handler stream.Handler
 	id      uint32
 
 	// The rest is under conn.mu.
@@ -25,6 +27,7 @@ type Stream struct {
 	answered   bool // headers were sent
 	ending     bool // the end is sent or queued
 	sentEnd    bool
+	tunnel     bool // it lasts until both sides have ended
 	scheduled  bool // in conn.ready
 	done       bool // the handler has been told; the stream may still await the client's end
 
@@ -32,41 +35,54 @@ type Stream struct {
 	sendWindow int64 // negative after a SETTINGS that shrinks it
 	recvWindow streamWindow
 	queue      budget.Queue
-	trailers   Fields
+	trailers   *stream.Head
 	held       budget.Account
 	resetTimer *time.Timer
 }
 
 func (c *Conn) newStream(id uint32) *Stream {
 	s := &Stream{conn: c, id: id, expected: -1, sendWindow: c.peer.initialWindow, recvWindow: newStreamWindow()}
-	s.held.Open(c.budget, s)
+	s.held.Open(c.budget, budget.Queued, s)
 	c.streams[id] = s
 	c.open++
 	return s
 }
 
-// Handle sets the handler. It may be called only in Server.Accept, before any
-// other method.
-func (s *Stream) Handle(handler Handler) { s.handler = handler }
+// Handle sets the handler.
+func (s *Stream) Handle(handler stream.Handler) { s.handler = handler }
 
-// WriteHeaders sends headers, or trailers, which wait behind the stream's data.
-func (s *Stream) WriteHeaders(b *Batch, fields Fields, end bool) {
+// WriteHead sends a response's head. RFC 8441 opens a tunnel with 200, not 101.
+func (s *Stream) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	if s.done || s.ending {
 		return
 	}
+	if s.tunnel = head.Status == http.StatusSwitchingProtocols; s.tunnel {
+		head = &stream.Head{Status: http.StatusOK, Fields: head.Fields}
+	}
 	s.ending = end
-	if s.queue.Len() > 0 {
-		s.trailers = slices.Clone(fields)
-		s.charge()
+	s.sendHeaders(b, head, head.Fields, end)
+}
+
+// WriteTrailers ends the stream, behind its data.
+func (s *Stream) WriteTrailers(b *stream.Batch, trailers stream.Fields) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.done || s.ending {
 		return
 	}
-	s.sendHeaders(b, fields, end)
+	s.ending = true
+	if s.queue.Len() == 0 {
+		s.sendHeaders(b, nil, trailers, true)
+		return
+	}
+	s.trailers = trailers.Clone()
+	s.held.Set(s.footprint())
 }
 
 // WriteData sends as much of p as it can and queues a copy of the rest.
-func (s *Stream) WriteData(b *Batch, p []byte, end bool) {
+func (s *Stream) WriteData(b *stream.Batch, p []byte, end bool) {
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -89,19 +105,19 @@ func (s *Stream) WriteData(b *Batch, p []byte, end bool) {
 	}
 	if len(p) > 0 {
 		s.queue.Append(p)
-		s.charge()
+		s.held.Set(s.footprint())
 		s.schedule()
 	}
 }
 
 // Release lets the peer send n more bytes, because as many have left our memory.
-func (s *Stream) Release(b *Batch, n int) {
+func (s *Stream) Release(b *stream.Batch, n int) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	s.release(b, n)
 }
 
-func (s *Stream) release(b *Batch, n int) {
+func (s *Stream) release(b *stream.Batch, n int) {
 	if s.done || s.gotEnd {
 		return
 	}
@@ -120,9 +136,19 @@ func (s *Stream) release(b *Batch, n int) {
 	}
 }
 
+// HangUp cancels a response that has begun. HTTP/2 has no other way to pass on a
+// client's FIN, and one that comes this late is a disconnect.
+func (s *Stream) HangUp(b *stream.Batch) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if !s.done && s.gotHeaders {
+		s.reset(b, http2.ErrCodeCancel, resetError(http2.ErrCodeCancel))
+	}
+}
+
 // Reset abandons the stream and whatever it has queued, unless its response is
 // already complete.
-func (s *Stream) Reset(b *Batch, code http2.ErrCode) {
+func (s *Stream) Reset(b *stream.Batch, why stream.Reason) {
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -132,47 +158,47 @@ func (s *Stream) Reset(b *Batch, code http2.ErrCode) {
 	if c.server == nil && !s.gotHeaders {
 		c.cancellations.add(c.cancellationSlots())
 	}
-	s.reset(b, code, Reset(code))
+	s.reset(b, resetCodes[why], resetError(resetCodes[why]))
 }
 
 // Evict implements budget.Owner. gRPC clients read the code as RESOURCE_EXHAUSTED.
 func (s *Stream) Evict() { s.expire(http2.ErrCodeEnhanceYourCalm) }
 
 func (s *Stream) expire(code http2.ErrCode) {
-	var b Batch
+	var b stream.Batch
 	s.conn.mu.Lock()
 	if s.done {
 		code = http2.ErrCodeNo
 	}
 	if s.conn.streams[s.id] == s {
-		s.reset(&b, code, LimitBudget)
+		s.reset(&b, code, stream.LimitBudget)
 	}
 	s.conn.mu.Unlock()
 	b.Flush()
 }
 
-func (s *Stream) reset(b *Batch, code http2.ErrCode, reason error) {
+func (s *Stream) reset(b *stream.Batch, code http2.ErrCode, reason error) {
 	s.conn.sendReset(b, s.id, code)
 	s.close(b, reason)
 }
 
-func (s *Stream) charge() {
+func (s *Stream) footprint() int {
 	if s.queue.Len() == 0 {
-		s.held.Set(0)
-		return
+		return 0
 	}
-	s.held.Set(streamCost + s.queue.Size() + s.trailers.Size())
+	return streamCost + s.queue.Size() + s.trailers.Footprint()
 }
 
 // onEndSent completes a server's stream. If the client is still sending, we do
 // not follow with RST_STREAM(NO_ERROR) as grpc-go does: the client's end may be
 // on its way, and nginx would read the reset as part of its next call (rule 4).
-func (s *Stream) onEndSent(b *Batch) {
+func (s *Stream) onEndSent(b *stream.Batch) {
 	s.sentEnd = true
 	switch {
 	case s.conn.server == nil:
 	case s.gotEnd:
 		s.close(b, nil)
+	case s.tunnel:
 	case s.conn.shared():
 		s.reset(b, http2.ErrCodeNo, nil)
 	default:
@@ -183,7 +209,7 @@ func (s *Stream) onEndSent(b *Batch) {
 }
 
 // onEndReceived completes a client's stream, or one that awaited only this.
-func (s *Stream) onEndReceived(b *Batch) {
+func (s *Stream) onEndReceived(b *stream.Batch) {
 	s.gotEnd = true
 	switch {
 	case s.sentEnd:
@@ -194,7 +220,7 @@ func (s *Stream) onEndReceived(b *Batch) {
 }
 
 // finish tells the handler, once, and frees what the stream holds.
-func (s *Stream) finish(b *Batch, err error) {
+func (s *Stream) finish(b *stream.Batch, err error) {
 	if s.done {
 		return
 	}
@@ -202,6 +228,7 @@ func (s *Stream) finish(b *Batch, err error) {
 	s.done = true
 	c.open--
 	s.queue.Clear()
+	s.trailers.Free()
 	s.trailers = nil
 	s.recvWindow.close(c.budget.Growth)
 	// Only a connection that has carried bulk need read the clock.
@@ -215,10 +242,10 @@ func (s *Stream) finish(b *Batch, err error) {
 	if !s.answered && !c.shared() {
 		c.cancellations.add(c.server.MaxStreams)
 	}
-	b.notify(event{stream: s, err: err})
+	b.Closed(s.handler, s, err)
 }
 
-func (s *Stream) close(b *Batch, err error) {
+func (s *Stream) close(b *stream.Batch, err error) {
 	s.finish(b, err)
 	s.held.Set(0)
 	if s.resetTimer != nil {
@@ -226,4 +253,5 @@ func (s *Stream) close(b *Batch, err error) {
 	}
 	delete(s.conn.streams, s.id)
 	s.conn.closeIfRetired()
+	s.conn.room()
 }

@@ -1,45 +1,43 @@
 package h2
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"golang.org/x/net/http2"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // Everything in this file runs under Conn.mu, unless it takes that lock itself.
 
 // wrote makes sure that the frames just added to c.out will be sent.
-func (c *Conn) wrote(b *Batch) {
-	if len(c.out.bytes) >= outputSize {
-		c.writeOut()
-	} else if !c.dirty {
+func (c *Conn) wrote(b *stream.Batch) {
+	if !c.dirty {
 		c.dirty = true
-		b.dirty = append(b.dirty, c)
+		b.Wrote(c, true)
 	}
 }
 
-func (c *Conn) flush() {
+// Flush implements stream.Flusher.
+func (c *Conn) Flush(b *stream.Batch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dirty = false
-	c.writeOut()
-}
-
-// writeOut ignores a failed write. The reader meets the same failure, but only
-// after the frames that came before it, such as a GOAWAY that permits a retry.
-func (c *Conn) writeOut() {
-	if c.closeErr == nil && len(c.out.bytes) > 0 {
-		_, _ = c.sock.Write(c.out.bytes)
+	c.out.Send()
+	if !c.away {
 		c.outputHeld.Set(c.sock.Backlog())
+		c.sendQueued(b)
 	}
-	c.out.reset()
 }
 
-func (c *Conn) onDrained() {
-	var b Batch
+// onMoved follows each part of the socket's backlog.
+func (c *Conn) onMoved() {
+	var b stream.Batch
 	c.mu.Lock()
-	if c.closeErr == nil {
-		c.outputHeld.Set(c.sock.Backlog())
+	if !c.away {
+		c.outputHeld.Advance(c.sock.Backlog())
 		c.sendQueued(&b)
 	}
 	c.mu.Unlock()
@@ -54,7 +52,7 @@ func (s *Stream) sendable() int {
 // sendable is zero while the socket is behind, so that data waits in its own
 // stream's queue, where it holds back its sender and no other.
 func (c *Conn) sendable() int64 {
-	if c.sock.Backlog() > 0 {
+	if c.sock.Backlog() > 0 || len(c.out.Bytes) >= socket.FullOutput {
 		return 0
 	}
 	return min(c.sendWindow, maxFrameSize)
@@ -69,7 +67,7 @@ func (s *Stream) schedule() {
 }
 
 // sendQueued lets the ready streams take turns, a frame at a time.
-func (c *Conn) sendQueued(b *Batch) {
+func (c *Conn) sendQueued(b *stream.Batch) {
 	for len(c.ready) > 0 && c.sendable() > 0 {
 		s := c.ready[0]
 		c.ready[0], c.ready = nil, c.ready[1:]
@@ -79,7 +77,7 @@ func (c *Conn) sendQueued(b *Batch) {
 	}
 }
 
-func (s *Stream) takeTurn(b *Batch) {
+func (s *Stream) takeTurn(b *stream.Batch) {
 	front := s.queue.Front()
 	n := min(len(front), s.sendable())
 	if n == 0 {
@@ -89,41 +87,42 @@ func (s *Stream) takeTurn(b *Batch) {
 	end := last && s.ending && s.trailers == nil
 	s.frameData(b, front[:n], end)
 	s.queue.Discard(n)
-	s.charge()
+	s.held.Advance(s.footprint())
 	switch {
 	case end:
 		s.onEndSent(b)
 	case last && s.trailers != nil:
-		s.sendHeaders(b, s.trailers, true)
+		s.sendHeaders(b, nil, s.trailers.Fields, true)
 	}
 }
 
-func (s *Stream) sendData(b *Batch, p []byte, end bool) {
+func (s *Stream) sendData(b *stream.Batch, p []byte, end bool) {
 	s.frameData(b, p, end)
 	if end {
 		s.onEndSent(b)
 	}
 }
 
-func (s *Stream) frameData(b *Batch, p []byte, end bool) {
+func (s *Stream) frameData(b *stream.Batch, p []byte, end bool) {
 	c := s.conn
-	c.out.frame(http2.FrameData, endStreamFlag(end), s.id, p)
+	c.writeFrame(http2.FrameData, endStreamFlag(end), s.id, p)
 	c.sendWindow -= int64(len(p))
 	s.sendWindow -= int64(len(p))
 	c.flood.frames = 0
 	c.wrote(b)
 	if len(p) > 0 && !end {
-		b.notify(event{stream: s, sent: len(p)})
+		b.Sent(s.handler, s, len(p))
 	}
 }
 
-func (s *Stream) sendHeaders(b *Batch, fields Fields, end bool) {
+// sendHeaders takes a nil head for trailers.
+func (s *Stream) sendHeaders(b *stream.Batch, head *stream.Head, fields stream.Fields, end bool) {
 	c := s.conn
-	start := len(c.out.bytes)
-	c.out.frame(http2.FrameHeaders, 0, s.id, nil)
-	c.encoder.writeBlock(fields)
+	start := len(c.out.Bytes)
+	c.writeFrame(http2.FrameHeaders, 0, s.id, nil)
+	c.encoder.writeBlock(&c.out.Buffer, head, fields)
 	c.frameBlock(start, s.id, endStreamFlag(end))
-	s.answered = true
+	s.answered = s.answered || head == nil || head.Method != "" || !head.Interim()
 	c.flood.frames = 0
 	c.wrote(b)
 	if end {
@@ -134,21 +133,36 @@ func (s *Stream) sendHeaders(b *Batch, fields Fields, end bool) {
 // frameBlock completes the HEADERS frame at start, whose block runs to the end
 // of the buffer, and splits it if it is too long.
 func (c *Conn) frameBlock(start int, id uint32, flags http2.Flags) {
-	block := c.out.bytes[start+frameHeaderSize:]
+	block := c.out.Bytes[start+frameHeaderSize:]
 	if len(block) <= maxFrameSize {
-		putFrameHeader(c.out.bytes[start:], http2.FrameHeaders, flags|http2.FlagHeadersEndHeaders, id, len(block))
+		putFrameHeader(c.out.Bytes[start:], http2.FrameHeaders, flags|http2.FlagHeadersEndHeaders, id, len(block))
 		return
 	}
 	block = slices.Clone(block)
-	c.out.bytes = c.out.bytes[:start]
+	c.out.Bytes = c.out.Bytes[:start]
 	for kind := http2.FrameHeaders; len(block) > 0; kind, flags = http2.FrameContinuation, 0 {
 		n := min(len(block), maxFrameSize)
 		if n == len(block) {
 			flags |= http2.FlagHeadersEndHeaders
 		}
-		c.out.frame(kind, flags, id, block[:n])
+		c.writeFrame(kind, flags, id, block[:n])
 		block = block[n:]
 	}
+}
+
+// writeFrame is Framer.WriteRawFrame without its second copy of the payload, and
+// without the buffer that it would keep for the life of the connection.
+func (c *Conn) writeFrame(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
+	var header [frameHeaderSize]byte
+	putFrameHeader(header[:], kind, flags, id, len(payload))
+	c.out.Grow(frameHeaderSize + len(payload))
+	c.out.Bytes = append(append(c.out.Bytes, header[:]...), payload...)
+}
+
+func putFrameHeader(dst []byte, kind http2.FrameType, flags http2.Flags, id uint32, length int) {
+	binary.BigEndian.PutUint32(dst, uint32(length)<<8|uint32(kind))
+	dst[4] = byte(flags)
+	binary.BigEndian.PutUint32(dst[5:], id)
 }
 
 func endStreamFlag(end bool) http2.Flags {
@@ -158,7 +172,7 @@ func endStreamFlag(end bool) http2.Flags {
 	return 0
 }
 
-func (c *Conn) sendReset(b *Batch, id uint32, code http2.ErrCode) {
+func (c *Conn) sendReset(b *stream.Batch, id uint32, code http2.ErrCode) {
 	c.lastReset = max(c.lastReset, id)
 	_ = c.framer.WriteRSTStream(id, code)
 	c.wrote(b)
@@ -166,7 +180,7 @@ func (c *Conn) sendReset(b *Batch, id uint32, code http2.ErrCode) {
 
 // updateConnWindow holds the update while no stream is open: nginx may have
 // given the connection to a web client, who would get it as a reply (rule 3).
-func (c *Conn) updateConnWindow(b *Batch) {
+func (c *Conn) updateConnWindow(b *stream.Batch) {
 	if c.open > 0 && c.recvWindow.due() {
 		_ = c.framer.WriteWindowUpdate(0, c.recvWindow.settle())
 		c.wrote(b)

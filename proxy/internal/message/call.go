@@ -18,8 +18,9 @@ import (
 )
 
 // call wraps the two streams that grpc-proxy copies between, to mend what it
-// gets wrong: it holds the response's headers until the first message, and
-// reports every failure in the request's direction as Internal.
+// gets wrong: it holds the response's headers until the first message, reports
+// every failure in the request's direction as Internal, and reads the trailers
+// of a stream that may still be open.
 type call struct {
 	grpc.ServerStream
 	grpc.ClientConnInterface
@@ -31,7 +32,7 @@ type call struct {
 type callKey struct{}
 
 func (p *Path) intercept(srv any, client grpc.ServerStream, _ *grpc.StreamServerInfo, forward grpc.StreamHandler) error {
-	c := &call{ServerStream: client, ClientConnInterface: p.backend, path: p}
+	c := &call{ServerStream: client, ClientConnInterface: p.client, path: p}
 	c.ctx = context.WithValue(client.Context(), callKey{}, c)
 	err := forward(srv, c)
 	if cause := c.requestError.Load(); cause != nil && status.Code(err) != codes.OK {
@@ -41,9 +42,9 @@ func (p *Path) intercept(srv any, client grpc.ServerStream, _ *grpc.StreamServer
 }
 
 // direct is grpc-proxy's director.
-func (p *Path) direct(ctx context.Context, _ string) (context.Context, grpc.ClientConnInterface, error) {
-	md, _ := metadata.FromIncomingContext(ctx)
-	return metadata.NewOutgoingContext(ctx, outgoing(md)), ctx.Value(callKey{}).(*call), nil
+func direct(ctx context.Context, _ string) (context.Context, grpc.ClientConnInterface, error) {
+	md := metadata.MD{passageField: metadata.ValueFromIncomingContext(ctx, passageField)}
+	return metadata.NewOutgoingContext(ctx, md), ctx.Value(callKey{}).(*call), nil
 }
 
 func (c *call) Context() context.Context { return c.ctx }
@@ -56,7 +57,7 @@ func (c *call) RecvMsg(m any) error {
 }
 
 func (c *call) SendMsg(m any) error {
-	return c.path.send(c.ServerStream.SendMsg, m, c.path.observer.ResponseMessages)
+	return c.path.send(c.ServerStream.SendMsg, m, c.path.Observer.ResponseMessages)
 }
 
 func (c *call) noteRequestError(err error) error {
@@ -89,7 +90,6 @@ func (s *backendStream) RecvMsg(m any) error {
 		s.answered = true
 		// A Trailers-Only response has no headers, and must stay so.
 		if header, _ := s.Header(); header != nil {
-			delete(header, contentLength)
 			if err := s.call.ServerStream.SendHeader(header); err != nil {
 				return err
 			}
@@ -98,24 +98,33 @@ func (s *backendStream) RecvMsg(m any) error {
 	return s.ClientStream.RecvMsg(m)
 }
 
+// Trailer is empty, because trailers go around grpc-go.
+func (*backendStream) Trailer() metadata.MD { return nil }
+
 func (s *backendStream) SendMsg(m any) error {
 	p := s.call.path
-	return s.call.noteRequestError(p.send(s.ClientStream.SendMsg, m, p.observer.RequestMessages))
+	return s.call.noteRequestError(p.send(s.ClientStream.SendMsg, m, p.Observer.RequestMessages))
 }
 
 // send charges for a message while it waits behind the one before it, which is
-// the only time that neither relay is charging for it.
+// the only time that no meter is charging for it.
 func (p *Path) send(send func(any) error, m any, sent prometheus.Counter) error {
 	var waiting budget.Claim
-	waiting.Open(p.limits.Budget, nil)
+	waiting.Open(p.Messages, nil)
 	defer waiting.Release()
-	if !waiting.Grow(len(payload(m))) {
-		p.observer.Refused(fault.MessageBudget.Limit)
-		return fault.MessageBudget
+	if size := len(payload(m)); size > p.MaxSize {
+		return p.refuse(fault.MessageSize)
+	} else if !waiting.Grow(size) {
+		return p.refuse(fault.MessageBudget)
 	}
 	err := send(m)
 	if err == nil {
 		sent.Inc()
 	}
 	return err
+}
+
+func (p *Path) refuse(f *fault.Fault) error {
+	p.Observer.Refused(f.Limit)
+	return status.Error(f.Code, f.Error())
 }

@@ -8,15 +8,14 @@ import (
 	"google.golang.org/grpc/mem"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
-	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/relay"
 )
 
 // inflater decompresses one message at a time. No budget can be asked for a
 // message's size before it is known, and grpc-go's own decompressor would let
 // every call grow one of the largest size at once.
 type inflater struct {
-	limits *relay.MessageLimits
+	maxSize int
+	budget  *budget.Reserve
 
 	mu     sync.Mutex
 	reader gzip.Reader
@@ -24,18 +23,16 @@ type inflater struct {
 
 func (*inflater) Type() string { return "gzip" }
 
-// Do returns a byte too many of an oversized message, which grpc-go then refuses.
+// Do returns a byte too many of an oversized message, which send then refuses.
 func (i *inflater) Do(compressed io.Reader) ([]byte, error) {
 	var waiting budget.Claim
-	waiting.Open(i.limits.Budget, nil)
+	waiting.Open(i.budget, nil)
 	defer waiting.Release()
-	if !waiting.Grow(compressed.(*mem.Reader).Remaining()) {
-		return nil, fault.MessageBudget
-	}
+	waiting.Overdraw(compressed.(*mem.Reader).Remaining())
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if err := i.reader.Reset(compressed); err != nil {
 		return nil, err
 	}
-	return io.ReadAll(io.LimitReader(&i.reader, int64(i.limits.MaxSize)+1))
+	return io.ReadAll(io.LimitReader(&i.reader, int64(i.maxSize)+1))
 }

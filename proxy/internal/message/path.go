@@ -1,13 +1,12 @@
 // Package message forwards gRPC calls as whole messages, with grpc-proxy on
-// grpc-go, and translates gRPC-Web onto the same path.
-//
-// grpc-go owns no socket. It sits between two relays, on in-memory connections:
+// grpc-go. To the relay it is one more pool, and then one more client:
 //
 //	client ─ relay ─ grpc.Server ─ grpc-proxy ─ grpc.ClientConn ─ relay ─ h2c pool
 //
-// The first keeps the main port's rules, which grpc-go's resets and PINGs would
-// break. The second brings the pool's growth, retries and priming, which one
-// ClientConn lacks. Both see a message's length before grpc-go buffers it.
+// grpc-go owns no socket, because its resets and PINGs would break the main
+// port's rules, and one ClientConn lacks the pool's growth, retries and priming.
+// It sits on in-memory connections, and a passage watches each call at both:
+// there a message's length is seen before grpc-go buffers it.
 package message
 
 import (
@@ -23,11 +22,12 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
 
-	"github.com/splitproxy/splitproxy/pool"
+	"github.com/splitproxy/splitproxy/proxy/internal/backend"
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
-	"github.com/splitproxy/splitproxy/proxy/internal/relay"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 const (
@@ -38,38 +38,47 @@ const (
 	pipeSize     = 256 << 10
 )
 
-// Path is the message path.
-type Path struct {
-	// Entrance is the relay that takes calls onto the path.
-	Entrance *relay.Relay
+// Config is what a Path needs.
+type Config struct {
+	MaxSize  int
+	Messages *budget.Reserve
+	Buffers  *budget.Budget
+	Observer *observe.Observer
+	// Onward takes each call from grpc-go to the backend.
+	Onward stream.Accept
+}
 
-	exit     *relay.Relay
-	limits   *relay.MessageLimits
-	observer *observe.Observer
+// Path is the message path. It implements stream.Pool.
+type Path struct {
+	Config
+	entrance *backend.H2C
 	server   *grpc.Server
-	backend  *grpc.ClientConn
+	client   *grpc.ClientConn
 	ctx      context.Context
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
+
+	mu       sync.Mutex
+	passages map[string]*passage // those that have yet to reach the exit
+	lastID   uint64
 }
 
-// New builds the path in front of direct's pool.
-func New(direct *relay.Relay, limits *relay.MessageLimits) (*Path, error) {
-	p := &Path{limits: limits, observer: direct.Observer, exit: direct.Beside(relay.Exit, direct.Pool, limits)}
-	gunzip := &inflater{limits: limits}
+// New starts a path.
+func New(config Config) (*Path, error) {
+	p := &Path{Config: config, passages: make(map[string]*passage)}
+	gunzip := &inflater{maxSize: config.MaxSize, budget: config.Messages}
 	var err error
-	p.backend, err = grpc.NewClient("passthrough:///backend",
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return p.dial(p.leave), nil }),
+	p.client, err = grpc.NewClient("passthrough:///backend",
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return p.dialExit(), nil }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),
-		grpc.WithMaxHeaderListSize(h2.MaxHeaderListSize),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDecompressor(gunzip), //nolint:staticcheck // its successor is one registry for the whole process
 		grpc.WithDefaultCallOptions(
 			grpc.ForceCodecV2(opaque{}),
-			grpc.MaxCallRecvMsgSize(limits.MaxSize),
-			grpc.MaxRetryRPCBufferSize(0), // the relay retries, within the budget
+			grpc.MaxCallRecvMsgSize(math.MaxInt), // the limit is ours, so that the refusal is too
+			grpc.MaxRetryRPCBufferSize(0),        // the relay retries, within the budget
 		),
 	)
 	if err != nil {
@@ -77,50 +86,58 @@ func New(direct *relay.Relay, limits *relay.MessageLimits) (*Path, error) {
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.server = grpc.NewServer(
-		grpc.UnknownServiceHandler(grpcproxy.TransparentHandler(p.direct)),
+		grpc.UnknownServiceHandler(grpcproxy.TransparentHandler(direct)),
 		grpc.StreamInterceptor(p.intercept),
 		grpc.ForceServerCodecV2(opaque{}),
 		grpc.RPCDecompressor(gunzip), //nolint:staticcheck // as above
-		grpc.MaxRecvMsgSize(limits.MaxSize),
-		grpc.MaxHeaderListSize(h2.MaxHeaderListSize),
+		grpc.MaxRecvMsgSize(math.MaxInt),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 	)
 	listener := bufconn.Listen(pipeSize)
 	p.workers.Go(func() { _ = p.server.Serve(listener) }) // until Close
-	p.Entrance = direct.Beside(relay.Entrance, pool.NewH2C(func(ctx context.Context) (*h2.Conn, error) {
+	p.entrance = backend.NewH2C(backend.Config{Budget: config.Buffers, Dial: func(ctx context.Context) (*socket.Conn, error) {
 		conn, err := listener.DialContext(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return h2.NewClient(socket.New(conn), direct.Budget), nil
-	}), limits)
+		return socket.New(conn), nil
+	}})
 	return p, nil
 }
 
-// dial returns an in-memory HTTP/2 connection whose streams go to accept.
-func (p *Path) dial(accept func(*h2.Batch, *h2.Stream, h2.Request)) net.Conn {
+// dialExit returns an in-memory HTTP/2 connection whose streams leave the path.
+func (p *Path) dialExit() net.Conn {
 	near, far := net.Pipe()
 	go func() {
 		defer context.AfterFunc(p.ctx, func() { _ = far.Close() })()
 		_, _ = io.CopyN(io.Discard, far, int64(len(http2.ClientPreface)))
-		server := &h2.Server{Accept: accept, MaxStreams: math.MaxInt32, Shared: true}
-		_ = h2.NewServer(socket.New(far), p.exit.Budget, server).Run()
+		server := &h2.Server{Accept: p.leave, MaxStreams: math.MaxInt32, Shared: true}
+		p.Observer.Ended("", h2.NewServer(socket.New(far), p.Buffers, server).Run())
 	}()
 	return near
 }
 
-// leave takes a call from grpc-go to the backend.
-func (p *Path) leave(b *h2.Batch, s *h2.Stream, request h2.Request) {
-	request.Fields = restore(request.Fields)
-	p.exit.Continue(b, s, request)
+// Open implements stream.Pool.
+func (p *Path) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	return door{p, p.entrance}.Open(b, head, end, handler)
 }
+
+// Wait implements stream.Pool.
+func (p *Path) Wait(w stream.Waiter) (leave func(), err error) { return p.entrance.Wait(waiter{w, p}) }
+
+type waiter struct {
+	stream.Waiter
+	path *Path
+}
+
+func (w waiter) Offer(conn stream.Opener) bool { return w.Waiter.Offer(door{w.path, conn}) }
 
 // Close ends the path and its calls.
 func (p *Path) Close() {
-	p.Entrance.Close()
+	p.entrance.Close()
 	p.cancel()
 	p.server.Stop()
-	_ = p.backend.Close()
+	_ = p.client.Close()
 	p.workers.Wait()
 }

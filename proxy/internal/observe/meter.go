@@ -2,15 +2,14 @@ package observe
 
 import (
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // Protocol is the kind of a request.
@@ -53,6 +52,7 @@ type Meter struct {
 	port     string
 	protocol Protocol
 	open     prometheus.Gauge
+	answers  atomic.Pointer[prometheus.Observer]
 	series   [resultCount]atomic.Pointer[series]
 }
 
@@ -63,26 +63,39 @@ type series struct {
 
 // Request is a request in progress.
 type Request struct {
-	meter *Meter
-	start time.Duration
-	line  *accessLine
+	meter  *Meter
+	start  time.Duration
+	detail *detail // nil unless the access log or metrics by method want it
 }
 
-type accessLine struct{ peer, method, path string }
+type detail struct {
+	line   accessLine
+	method string
+}
 
-// maxLogged bounds the text that a client can put into one field of the log.
-const maxLogged = 512
+// Ending is what is known of a request once it is over.
+type Ending struct {
+	Result            Result
+	BytesIn, BytesOut int64
+	// Served is set if the backend showed that it implements the method.
+	Served bool
+}
 
 // Durations are taken against epoch, which reads only the monotonic clock.
 var epoch = time.Now()
 
-// Begin records the start of a request.
-func (o *Observer) Begin(client *origin.Client, protocol Protocol, method, target string) Request {
+// Begin records the start of a request, before its forwarded headers are rewritten.
+func (o *Observer) Begin(client *origin.Client, protocol Protocol, head *stream.Head) Request {
 	r := Request{meter: &o.meters[client.Port][protocol], start: time.Since(epoch)}
 	r.meter.open.Inc()
-	if o.access != nil {
-		path, _, _ := strings.Cut(target, "?") // queries carry tokens
-		r.line = &accessLine{client.IP, clip(method), clip(path)}
+	if byMethod := o.methods != nil && protocol <= GRPCWeb; byMethod || o.access != nil {
+		r.detail = new(detail)
+		if byMethod {
+			r.detail.method = methodName(head.Target)
+		}
+		if o.access != nil {
+			r.detail.line.fill(client, head)
+		}
 	}
 	return r
 }
@@ -90,32 +103,46 @@ func (o *Observer) Begin(client *origin.Client, protocol Protocol, method, targe
 // Unrecorded starts a request that is timed but has been recorded elsewhere.
 func Unrecorded() Request { return Request{start: time.Since(epoch)} }
 
-func clip(s string) string { return strings.Clone(s[:min(len(s), maxLogged)]) }
-
 // Elapsed returns the time since the request began.
 func (r Request) Elapsed() time.Duration { return time.Since(epoch) - r.start }
 
-// End records the request's result.
-func (r Request) End(result Result) {
+// Answered records that the backend's response has begun.
+func (r Request) Answered() {
 	m := r.meter
 	if m == nil {
 		return
 	}
-	elapsed := r.Elapsed()
-	result = min(result, resultCount-1)
-	s := m.series[result].Load()
+	answers := m.answers.Load()
+	if answers == nil {
+		answers = new(m.observer.answers.WithLabelValues(m.port, m.protocol.String()))
+		m.answers.Store(answers)
+	}
+	(*answers).Observe(r.Elapsed().Seconds())
+}
+
+// End records the request's result.
+func (r Request) End(e Ending) {
+	m := r.meter
+	if m == nil {
+		return
+	}
+	o, elapsed := m.observer, r.Elapsed()
+	e.Result = min(e.Result, resultCount-1)
+	s := m.series[e.Result].Load()
 	if s == nil {
-		labels := []string{m.port, m.protocol.String(), result.String()}
-		s = &series{m.observer.requests.WithLabelValues(labels...), m.observer.durations.WithLabelValues(labels...)}
-		m.series[result].Store(s)
+		labels := []string{m.port, m.protocol.String(), e.Result.String()}
+		s = &series{o.requests.WithLabelValues(labels...), o.durations.WithLabelValues(labels...)}
+		m.series[e.Result].Store(s)
 	}
 	s.requests.Inc()
 	s.durations.Observe(elapsed.Seconds())
-	if r.line != nil {
-		m.observer.access.Info("request",
-			zap.String("port", m.port), zap.Stringer("protocol", m.protocol), zap.String("peer", r.line.peer),
-			zap.String("method", r.line.method), zap.String("path", r.line.path),
-			zap.Stringer("result", result), zap.Duration("duration", elapsed))
+	if d := r.detail; d != nil {
+		if d.method != "" {
+			o.methods.record(d.method, e, elapsed)
+		}
+		if o.access != nil {
+			d.line.write(m, e, elapsed)
+		}
 	}
 	m.open.Dec()
 }

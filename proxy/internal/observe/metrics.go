@@ -18,16 +18,19 @@ func (o *Observer) defineMetrics() {
 	o.refusals = o.counters("refusals_total", "Requests and connections turned away or ended by a limit.", "limit")
 	o.dials = o.counters("pool_dials_total", "Attempts to connect to the backend.", "pool", "result")
 	o.retries = o.counters("pool_retries_total", "Requests sent again because that was safe.", "pool")
-	o.Crossings = o.counters("crossings_repaired_total", "HTTP/2 connections on which the client began another protocol.").WithLabelValues()
-	messages := o.counters("messages_total", "Messages forwarded on the message path.", "direction")
+	o.Crossings = o.counters("crossings_repaired_total", "Times that a client began another protocol on an HTTP/2 connection.").WithLabelValues()
+	messages := o.counters("messages_total", "Messages forwarded in message mode or by gRPC-Web translation.", "direction")
 	o.RequestMessages, o.ResponseMessages = messages.WithLabelValues("request"), messages.WithLabelValues("response")
 
 	o.durations = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: prefix + "request_duration_seconds", Help: "Time from a request's headers to the end of its response.", Buckets: durationBuckets,
 	}, []string{"port", "protocol", "result"})
+	o.answers = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: prefix + "response_headers_seconds", Help: "Time from a request's headers to those of the backend's response.", Buckets: durationBuckets,
+	}, []string{"port", "protocol"})
 	o.Connections = prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "open_connections", Help: "Open client connections."})
 	open := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "open_streams", Help: "Requests in progress."}, []string{"port", "protocol"})
-	o.collectors = append(o.collectors, o.durations, o.Connections, open)
+	o.collectors = append(o.collectors, o.durations, o.answers, o.Connections, open)
 
 	for port := range o.meters {
 		for protocol := range o.meters[port] {

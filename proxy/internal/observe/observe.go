@@ -3,12 +3,15 @@
 package observe
 
 import (
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
 
 // A failure that repeats with every request is logged this often.
@@ -31,17 +34,19 @@ type Observer struct {
 	access     *zap.Logger // nil when off
 	hinted     [hintCount]sync.Once
 	collectors []prometheus.Collector
+	methods    *methods // nil when off
 	meters     [2][protocolCount]Meter
 
 	requests  *prometheus.CounterVec
 	durations *prometheus.HistogramVec
+	answers   *prometheus.HistogramVec
 	refusals  *prometheus.CounterVec
 	dials     *prometheus.CounterVec
 	retries   *prometheus.CounterVec
 }
 
 // New returns an observer whose metrics are not yet registered.
-func New(log *zap.Logger, accessLog bool) *Observer {
+func New(log *zap.Logger, accessLog, byMethod bool) *Observer {
 	o := &Observer{Log: log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		return zapcore.NewSamplerWithOptions(core, repeatPeriod, repeatLines, 0)
 	}))}
@@ -49,6 +54,9 @@ func New(log *zap.Logger, accessLog bool) *Observer {
 		o.access = log
 	}
 	o.defineMetrics()
+	if byMethod {
+		o.methods = o.newMethods()
+	}
 	return o
 }
 
@@ -67,6 +75,16 @@ func (o *Observer) Lost(pool string, cause error) {
 	o.Log.Warn("the connection to the backend failed", zap.String("pool", pool), zap.Error(cause))
 }
 
+// Ended logs why a connection ended. It says little, because health checks and
+// scanners end badly all day long.
+func (o *Observer) Ended(peer string, err error) {
+	if crash, ok := errors.AsType[*socket.Panic](err); ok {
+		o.Log.Error("a fault in splitproxy ended a connection", zap.String("peer", peer), zap.Error(err), zap.String("stack", crash.Stack))
+	} else if line := o.Log.Check(zap.DebugLevel, "a connection ended"); line != nil {
+		line.Write(zap.String("peer", peer), zap.Error(err))
+	}
+}
+
 // Hint is a mistake in the proxy's surroundings that it can recognise.
 type Hint int
 
@@ -78,6 +96,8 @@ const (
 	BackendLacksHTTP2
 	GRPCOverHTTP1
 	SharedPoolOnWebPort
+	UntrustedPodRange
+	CallWithConnectionHeader
 	hintCount
 )
 
@@ -94,6 +114,10 @@ var hints = [hintCount]struct{ problem, cure string }{
 		"make the hop in front speak HTTP/2: backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"},
 	SharedPoolOnWebPort: {"one connection pool sends both gRPC and web to the web port, where gRPC calls will fail",
 		"send gRPC, or everything, to the main port"},
+	UntrustedPodRange: {"forwarded headers were dropped from a peer in 100.64.0.0/10",
+		"if that is your ingress, add the cluster's pod range to SPLITPROXY_TRUSTED_PROXIES"},
+	CallWithConnectionHeader: {"a call arrived with a connection header, which HTTP/2 forbids",
+		`stop the hop in front from sending connection: close (ingress-nginx: set upstream-keepalive-connections above "0")`},
 }
 
 // Hint logs a mistake with its cure, the first time that it is seen.

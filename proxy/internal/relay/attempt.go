@@ -1,145 +1,146 @@
 package relay
 
 import (
-	"cmp"
 	"errors"
 
-	"golang.org/x/net/http2"
-	"google.golang.org/grpc/codes"
-
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// maxAttempts is enough to step over several connections that retire together.
-const maxAttempts = 5
-
-// primePath is a method that no backend implements.
-const primePath = "/splitproxy.Pool/Prime"
-
-// connect finds the call a backend stream, now or later.
-func (c *call) connect(b *h2.Batch) {
-	if c.relay.Pool.Offer(func(conn *h2.Conn) bool { return c.open(b, conn) }) {
+// begin makes the first attempt, straight from the head that the codec has lent.
+func (x *exchange) begin(b *stream.Batch, head *stream.Head) {
+	if x.relay.Budget.Spent() || x.relay.closing.Load() {
+		x.fail(b, fault.BufferBudget)
 		return
 	}
-	var err error
-	if c.leave, err = c.relay.Pool.Wait(c); err != nil {
-		c.fail(b, fault.Unreachable)
+	s, err := x.pool.Open(b, head, x.requestEnded, (*fromBackend)(x))
+	switch {
+	case err == nil:
+		x.backend, x.attempts = s, 1
+		if x.lane.Policy.repeatable(head) {
+			x.keep(head)
+			x.chargeReplay()
+		}
+	case errors.Is(err, stream.ErrNoRoom):
+		x.keep(head)
+		x.wait(b)
+	default:
+		x.failToOpen(b, err)
 	}
 }
 
-// open reports whether the call needs to look no further.
-func (c *call) open(b *h2.Batch, conn *h2.Conn) bool {
-	replay := c.replay
-	bodiless := c.requestEnded && replay.body.Len() == 0
-	s, err := conn.Open(b, primer(replay.headers), replay.headers, bodiless, c)
-	if errors.Is(err, h2.ErrUnavailable) {
+func (x *exchange) failToOpen(b *stream.Batch, err error) {
+	if errors.Is(err, stream.LimitHeaderSize) {
+		x.fail(b, fault.LargeRequest)
+	} else {
+		x.lose(b, err)
+	}
+}
+
+func (x *exchange) wait(b *stream.Batch) {
+	if !x.replay.chargeUnsent() {
+		x.fail(b, fault.BufferBudget)
+		return
+	}
+	var err error
+	if x.leave, err = x.pool.Wait(x); err != nil {
+		x.fail(b, fault.Unreachable)
+	}
+}
+
+// send makes an attempt from the replay, and reports whether the request needs
+// to look no further.
+func (x *exchange) send(b *stream.Batch, to stream.Opener) bool {
+	r := x.replay
+	remaining := r.body.Len()
+	s, err := to.Open(b, r.head, x.requestEnded && remaining == 0, (*fromBackend)(x))
+	if errors.Is(err, stream.ErrNoRoom) {
 		return false
 	}
 	if err != nil {
-		c.fail(b, fault.LargeRequest)
+		x.failToOpen(b, err)
 		return true
 	}
-	c.backend, c.resent = s, replay.credited
-	c.attempts++
-	remaining := replay.body.Len()
-	for p := range replay.body.All() {
+	x.backend, x.resent = s, int32(r.credited)
+	x.attempts++
+	for p := range r.body.All() {
 		remaining -= len(p)
-		s.WriteData(b, p, c.requestEnded && remaining == 0)
+		s.WriteData(b, p, x.requestEnded && remaining == 0)
 	}
-	if !replay.add(nil, true) {
-		c.dropReplay()
+	if r.trailers != nil {
+		s.WriteTrailers(b, r.trailers.Fields)
+	}
+	if x.hungUp {
+		s.HangUp(b)
+	}
+	if x.lane.Policy.repeatable(r.head) {
+		x.chargeReplay()
+	} else {
+		x.dropReplay()
 	}
 	return true
 }
 
-// primer returns the call that must open a new connection ahead of this one, if
-// any. cmux closes a connection whose first request is not exactly
-// application/grpc, and the user's own call may be neither changed nor repeated.
-func primer(fields h2.Fields) h2.Fields {
-	if fields.Get("content-type") == grpcwire.Native {
-		return nil
+// retry follows the policy's sign that the request may go again, and reports
+// whether it has dealt with it.
+func (x *exchange) retry(b *stream.Batch) bool {
+	switch policy := x.lane.Policy; {
+	case x.replay != nil && x.attempts < policy.maxAttempts:
+		x.lane.Retries.Inc()
+		if policy.retryDials || !x.send(b, x.pool) {
+			x.wait(b)
+		}
+	case policy.handsBack:
+		x.outcome.fault = fault.Unreachable
+		x.decide(b)
+		x.client.Reset(b, stream.Refused)
+	default:
+		return false
 	}
-	return h2.Fields{
-		{Name: ":method", Value: "POST"},
-		{Name: ":scheme", Value: cmp.Or(fields.Get(":scheme"), "http")},
-		{Name: ":path", Value: primePath},
-		{Name: ":authority", Value: "localhost"},
-		{Name: "content-type", Value: grpcwire.Native},
-		{Name: "te", Value: "trailers"},
-	}
+	return true
 }
 
-// retry follows proof that the backend did not run the call. If we no longer
-// hold the request, the same proof lets the client send it again.
-func (c *call) retry(b *h2.Batch) {
-	if c.replay == nil || c.attempts == maxAttempts {
-		c.decide(codes.Unavailable)
-		c.client.Reset(b, http2.ErrCodeRefusedStream)
-		return
-	}
-	c.relay.Retries.Inc()
-	c.connect(b)
-}
-
-// Offer implements pool.Waiter.
-func (c *call) Offer(conn *h2.Conn) (done bool) {
-	c.interrupt(func(b *h2.Batch) {
-		if done = c.leave == nil || c.open(b, conn); done {
-			c.leave = nil
+// Offer implements stream.Waiter.
+func (x *exchange) Offer(conn stream.Opener) (done bool) {
+	x.interrupt(func(b *stream.Batch) {
+		if done = x.leave == nil || x.send(b, conn); done {
+			x.stopWaiting()
 		}
 	})
 	return done
 }
 
-// Fail implements pool.Waiter.
-func (c *call) Fail(error) {
-	c.interrupt(func(b *h2.Batch) {
-		if c.leave != nil {
-			c.fail(b, fault.Unreachable)
+// Fail implements stream.Waiter.
+func (x *exchange) Fail(error) {
+	x.interrupt(func(b *stream.Batch) {
+		if x.leave != nil {
+			x.fail(b, fault.Unreachable)
 		}
 	})
 }
 
-// Evict implements budget.Owner. A call that has been sent loses only its retry.
-func (c *call) Evict() {
-	c.interrupt(func(b *h2.Batch) {
-		if c.leave != nil {
-			c.fail(b, fault.BufferBudget)
+// Evict implements budget.Owner. A request that has been sent loses only its retry.
+func (x *exchange) Evict() {
+	x.interrupt(func(b *stream.Batch) {
+		if x.leave != nil {
+			x.fail(b, fault.BufferBudget)
 		}
-		c.dropReplay()
+		x.dropReplay()
 	})
 }
 
-// displace ends a call whose share of the message budget has gone to another.
-func (c *call) displace() {
-	c.interrupt(func(b *h2.Batch) {
-		if !c.decided {
-			c.fail(b, fault.MessageBudget)
-		}
-	})
-}
-
-// interrupt acts on the call from a goroutine that is no connection's reader.
-func (c *call) interrupt(act func(*h2.Batch)) {
-	var b h2.Batch
-	c.mu.Lock()
+// interrupt acts on the exchange from a goroutine that is no connection's reader.
+func (x *exchange) interrupt(act func(*stream.Batch)) {
+	var b stream.Batch
+	x.mu.Lock()
 	act(&b)
-	c.mu.Unlock()
+	x.mu.Unlock()
 	b.Flush()
 }
 
-func (c *call) stopWaiting() {
-	if c.leave != nil {
-		c.leave()
-		c.leave = nil
-	}
-}
-
-func (c *call) dropReplay() {
-	if c.replay != nil {
-		c.replay.free()
-		c.replay = nil
+func (x *exchange) stopWaiting() {
+	if x.leave != nil {
+		x.leave()
+		x.leave = nil
 	}
 }

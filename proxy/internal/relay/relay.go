@@ -1,6 +1,7 @@
-// Package relay forwards gRPC calls frame by frame. It pairs a client's stream
-// with a stream of a pooled backend connection, and has no goroutine of its own:
-// each connection's reader does the work for the frames that it reads.
+// Package relay pairs a client's stream with a backend's. It holds the only copy
+// of admission, credit, retry, forwarded headers, error replies and the record of
+// a request. It has no goroutine of its own: each connection's reader does the
+// work for the bytes that it reads.
 package relay
 
 import (
@@ -9,56 +10,77 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/splitproxy/splitproxy/pool"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Relay forwards calls to one pool.
+// Relay forwards the requests of one proxy.
 type Relay struct {
-	Pool     *pool.H2C[*h2.Conn]
 	Budget   *budget.Budget
-	Calls    *budget.Slots
 	Observer *observe.Observer
-	Retries  prometheus.Counter
+	// SuspectTLS is called when a web reply looks like that of a server that wants TLS.
+	SuspectTLS func()
 
-	messages *MessageLimits
-	side     Side
-	closed   atomic.Bool
+	closing atomic.Bool
 }
 
-// Start forwards a client's call.
-func (r *Relay) Start(b *h2.Batch, s *h2.Stream, request h2.Request, client *origin.Client) {
-	fields := request.Fields
-	c := r.newCall(s, r.Observer.Begin(client, observe.GRPC, fields.Get(":method"), fields.Get(":path")))
-	refusal := cmp.Or(client.Refusal, fault.OfRequest(request.Over))
-	if refusal == nil {
-		if c.counted = r.Calls.Take(1); !c.counted {
-			refusal = fault.Calls
+// Lane is what the requests of one kind share.
+type Lane struct {
+	Policy  *Policy
+	Retries prometheus.Counter
+	Slots   *budget.Slots
+	// Full refuses a request that finds no slot.
+	Full *fault.Fault
+}
+
+// Route is where one request goes.
+type Route struct {
+	Lane     *Lane
+	Pool     stream.Pool
+	Client   *origin.Client
+	Protocol observe.Protocol
+	// Refusal or Answer, a response with no body, takes the place of the backend's.
+	Refusal *fault.Fault
+	Answer  *stream.Head
+}
+
+// Start admits, records and forwards a client's request.
+func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request, route Route) {
+	x := r.newExchange(s, request, route, r.Observer.Begin(route.Client, route.Protocol, request.Head))
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	refusal := cmp.Or(route.Client.Refusal, fault.OfRequest(request.Err), route.Refusal)
+	switch {
+	case refusal != nil:
+		x.fail(b, refusal)
+	case route.Answer != nil:
+		x.outcome.noteHead(route.Answer, x.protocol)
+		x.decide(b)
+		s.WriteHead(b, route.Answer, true)
+	case !route.Lane.Slots.Take(1):
+		x.fail(b, route.Lane.Full)
+	default:
+		x.counted = true
+		if route.Client.Forward(request.Head) && route.Client.InSharedSpace() {
+			r.Observer.Hint(observe.UntrustedPodRange)
 		}
+		x.begin(b, request.Head)
 	}
-	c.replay.headers = client.AppendForwarded(c.replay.headers, fields)
-	c.start(b, request.End, refusal)
 }
 
 // Continue forwards a call from inside the process, which has already been
 // admitted and recorded.
-func (r *Relay) Continue(b *h2.Batch, s *h2.Stream, request h2.Request) {
-	c := r.newCall(s, observe.Unrecorded())
-	c.replay.headers = append(c.replay.headers, request.Fields...)
-	c.start(b, request.End, fault.OfRequest(request.Over))
+func (r *Relay) Continue(b *stream.Batch, s stream.Accepted, request stream.Request, lane *Lane, pool stream.Pool) {
+	x := r.newExchange(s, request, Route{Lane: lane, Pool: pool}, observe.Unrecorded())
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.begin(b, request.Head)
 }
 
-// Close ends every call as UNAVAILABLE, and closes the pool.
-func (r *Relay) Close() {
-	r.closed.Store(true)
-	r.Pool.Close()
-}
-
-// Beside returns a relay like r that stands next to grpc-go.
-func (r *Relay) Beside(side Side, to *pool.H2C[*h2.Conn], limits *MessageLimits) *Relay {
-	return &Relay{Pool: to, Budget: r.Budget, Calls: r.Calls, Observer: r.Observer, Retries: r.Retries, messages: limits, side: side}
-}
+// Cut begins the end. New requests are refused, a call that is flowing ends as
+// UNAVAILABLE with its present message, and whatever loses its backend from now
+// on is told of the shutdown.
+func (r *Relay) Cut() { r.closing.Store(true) }

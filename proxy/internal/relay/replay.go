@@ -4,66 +4,70 @@ import (
 	"sync"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
-	"github.com/splitproxy/splitproxy/proxy/internal/h2"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-const (
-	// maxReplay is how much of a request that has been sent is kept for a retry.
-	maxReplay = 64 << 10
-	// A header slice with room for more than this is not worth pooling.
-	maxPooledFields = 64
-	// A valid grpc-timeout is eight digits and a unit. The call keeps it uncharged.
-	maxTimeoutLength = 9
-)
+// maxReplay is how much of a body that has been sent is kept for a retry. One
+// that has not is bounded by its window, as it earns no credit.
+const maxReplay = 64 << 10
 
-var replays = sync.Pool{New: func() any { return &replay{headers: make(h2.Fields, 0, 12)} }}
+var replays = sync.Pool{New: func() any { return new(replay) }}
 
 // replay is a request, kept until the backend begins to answer it.
 type replay struct {
-	headers    h2.Fields
-	headerSize int
-	body       budget.Queue
-	credited   int // bytes of body for which the client has had its credit
-	held       budget.Account
+	head, trailers *stream.Head
+	body           budget.Queue
+	credited       int // bytes of body for which the client has had its credit
+
+	// Until the request is sent, its head is fixed and its body queued. After
+	// that, all of it is optional.
+	fixed, queued, optional budget.Account
 }
 
-func newReplay() *replay { return replays.Get().(*replay) }
+func (x *exchange) keep(head *stream.Head) {
+	r, b := replays.Get().(*replay), x.relay.Budget
+	r.head = head.Clone()
+	r.fixed.Open(b, budget.Fixed, nil)
+	r.queued.Open(b, budget.Queued, x)
+	r.optional.Open(b, budget.Optional, x)
+	x.replay = r
+}
 
-// prepare charges for the headers, and returns their grpc-timeout.
-func (r *replay) prepare(b *budget.Budget, owner budget.Owner) (timeout string) {
-	for i := range r.headers {
-		// No two timeouts are alike. To index them would only push the useful
-		// entries out of the HPACK table.
-		if f := &r.headers[i]; f.Name == "grpc-timeout" {
-			f.Sensitive = true
-			if len(f.Value) <= maxTimeoutLength {
-				timeout = f.Value
-			}
-		}
+func (r *replay) bodySize() int { return r.body.Size() + r.trailers.Footprint() }
+
+// chargeUnsent reports whether there is room for a request to wait.
+func (r *replay) chargeUnsent() bool {
+	r.optional.Set(0)
+	r.queued.Set(r.bodySize())
+	return r.fixed.Take(r.head.Footprint())
+}
+
+// chargeReplay follows any change, and drops a copy for which there is no room.
+func (x *exchange) chargeReplay() {
+	r := x.replay
+	if x.backend == nil {
+		r.queued.Set(r.bodySize())
+		return
 	}
-	r.headerSize = r.headers.Size()
-	r.held.Open(b, owner)
-	r.held.Set(r.headerSize)
-	return timeout
-}
-
-// add keeps p, unless that would take a request that has been sent past
-// maxReplay. One that has not is bounded by its window, as it earns no credit.
-func (r *replay) add(p []byte, sent bool) bool {
-	if sent && r.body.Len()+len(p) > maxReplay {
-		return false
+	r.fixed.Set(0)
+	r.queued.Set(0)
+	if r.body.Len() > maxReplay || !r.optional.Take(r.head.Footprint()+r.bodySize()) {
+		x.dropReplay()
 	}
-	r.body.Append(p)
-	r.held.Set(r.headerSize + r.body.Size())
-	return true
 }
 
-func (r *replay) free() {
+func (x *exchange) dropReplay() {
+	r := x.replay
+	if r == nil {
+		return
+	}
+	x.replay = nil
+	r.head.Free()
+	r.trailers.Free()
 	r.body.Clear()
-	r.held.Set(0)
-	if cap(r.headers) <= maxPooledFields {
-		clear(r.headers)
-		*r = replay{headers: r.headers[:0]}
-		replays.Put(r)
-	}
+	r.fixed.Set(0)
+	r.queued.Set(0)
+	r.optional.Set(0)
+	*r = replay{}
+	replays.Put(r)
 }

@@ -8,7 +8,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"sync"
 	"time"
@@ -19,20 +18,22 @@ const (
 	BufferSize = 64 << 10
 	// A remnant up to this size is copied aside while we wait for the rest.
 	maxShelved = 1 << 10
+	// maxRecord is the most plaintext that one TLS record holds.
+	maxRecord = 16 << 10
 )
 
 var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
 
 // Conn is a connection as the protocol above sees it, decrypted if need be.
-// One goroutine at a time may read it.
+// One goroutine at a time may read it, and one may write it.
 type Conn struct {
 	net.Conn // the wire, or TLS over it
 	wire     wire
+	pump     pump
 
 	buffer  *[BufferSize]byte
 	unread  []byte // within buffer, unless shelved
-	fillErr error
-	tryFill func(fd uintptr) bool
+	readErr error  // came behind the buffered bytes
 }
 
 // New wraps conn.
@@ -40,7 +41,6 @@ func New(conn net.Conn) *Conn {
 	c := &Conn{}
 	c.wire.init(conn)
 	c.Conn = &c.wire
-	c.tryFill = c.fillWithoutWaiting
 	return c
 }
 
@@ -48,7 +48,7 @@ func New(conn net.Conn) *Conn {
 // tls.Server or tls.Client.
 func (c *Conn) StartTLS(ctx context.Context, role func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) error {
 	c.wire.unread, c.unread = bytes.Clone(c.unread), nil
-	c.shelve()
+	c.Shelve()
 	secure := role(&c.wire, config)
 	c.Conn = secure
 	return secure.HandshakeContext(ctx)
@@ -60,13 +60,13 @@ func (c *Conn) Secure() bool {
 	return ok
 }
 
-// Buffered returns the bytes read but not consumed, valid until the next Fill or Read.
+// Buffered returns the bytes read but not consumed, valid until the next read or Shelve.
 func (c *Conn) Buffered() []byte { return c.unread }
 
 // Discard consumes the first n buffered bytes.
 func (c *Conn) Discard(n int) { c.unread = c.unread[n:] }
 
-// Pinned returns the memory that the buffered bytes would keep while Fill waits.
+// Pinned returns the memory that the buffered bytes keep while the reader waits.
 func (c *Conn) Pinned() int {
 	if len(c.unread) > maxShelved {
 		return BufferSize
@@ -74,27 +74,57 @@ func (c *Conn) Pinned() int {
 	return 0
 }
 
+// Shelve returns the buffer to the pool, unless much of it is in use.
+func (c *Conn) Shelve() {
+	if c.buffer == nil || len(c.unread) > maxShelved {
+		return
+	}
+	c.unread = append([]byte(nil), c.unread...)
+	buffers.Put(c.buffer)
+	c.buffer = nil
+}
+
 // Fill waits for more bytes and adds them to the buffer.
 func (c *Conn) Fill() error {
 	if c.wire.raw == nil {
 		return c.readMore()
 	}
-	c.wire.takeTurns()
-	if err := c.wire.raw.Read(c.tryFill); err != nil {
-		return err
+	var err error
+	waitErr := c.wire.raw.Read(func(fd uintptr) bool {
+		err = c.readReady(fd)
+		return !wouldBlock(err)
+	})
+	if waitErr != nil {
+		return waitErr
 	}
-	return c.fillErr
+	return err
 }
 
-func (c *Conn) fillWithoutWaiting(fd uintptr) bool {
-	c.wire.pollFD, c.wire.polling = fd, true
-	c.fillErr = c.readMore()
-	c.wire.polling = false
-	if errors.Is(c.fillErr, errWouldBlock) {
-		c.shelve()
-		return false
+// readReady reads what has arrived, without waiting. TLS yields a record at a
+// time, so it is asked until it has used up the bytes below it.
+func (c *Conn) readReady(fd uintptr) error {
+	if c.readErr != nil {
+		return c.readErr
 	}
-	return true
+	w := &c.wire
+	w.pollFD, w.polling, w.emptied = fd, true, false
+	err := c.readMore()
+	w.thrifty = true
+	for more := err == nil && c.Secure(); more; {
+		if len(c.unread) == BufferSize {
+			w.emptied = false
+			break
+		}
+		late := c.readMore()
+		if more = late == nil; !more && !wouldBlock(late) {
+			c.readErr, w.emptied = late, false
+		}
+	}
+	w.polling, w.thrifty = false, false
+	if wouldBlock(err) {
+		c.Shelve()
+	}
+	return err
 }
 
 func (c *Conn) readMore() error {
@@ -104,101 +134,62 @@ func (c *Conn) readMore() error {
 	kept := copy(c.buffer[:], c.unread)
 	n, err := c.Conn.Read(c.buffer[kept:])
 	c.unread = c.buffer[:kept+n]
-	if n > 0 {
-		return nil
+	if n == 0 {
+		return err
 	}
-	return err
-}
-
-// shelve returns the buffer to the pool, unless much of it is in use.
-func (c *Conn) shelve() {
-	if c.buffer == nil || len(c.unread) > maxShelved {
-		return
+	if err != nil && !wouldBlock(err) {
+		c.readErr, c.wire.emptied = err, false
 	}
-	c.unread = append([]byte(nil), c.unread...)
-	buffers.Put(c.buffer)
-	c.buffer = nil
+	return nil
 }
 
 // Read returns the buffered bytes first.
 func (c *Conn) Read(p []byte) (int, error) {
+	defer c.Shelve()
 	if len(c.unread) == 0 {
-		c.shelve()
 		return c.Conn.Read(p)
 	}
 	n := copy(p, c.unread)
 	c.Discard(n)
-	c.shelve()
 	return n, nil
 }
 
-// Quiet reports, without waiting, whether the peer has neither sent nor closed.
-func (c *Conn) Quiet() bool {
-	if c.wire.raw == nil {
-		return true
+// Write sends p in one system call, even as several TLS records.
+func (c *Conn) Write(p []byte) (int, error) {
+	if len(p) <= maxRecord || !c.Secure() {
+		return c.Conn.Write(p)
 	}
-	waiting := false
-	err := c.wire.raw.Control(func(fd uintptr) { waiting = !c.fillWithoutWaiting(fd) })
-	return err == nil && waiting && len(c.unread) == 0
+	c.wire.gather()
+	n, err := c.Conn.Write(p)
+	return n, errors.Join(err, c.wire.scatter())
+}
+
+// Quiet reports, without waiting, whether the peer has neither sent nor closed.
+// It asks the socket itself, so any goroutine may call it.
+func (c *Conn) Quiet() bool {
+	quiet := c.wire.raw == nil
+	c.wire.control(func(fd uintptr) { quiet = isQuiet(fd) })
+	return quiet
 }
 
 // QueueWrites makes Write return at once. What the kernel will not take joins a
-// backlog, which a goroutine writes out before it calls drained.
-func (c *Conn) QueueWrites(drained func()) { c.wire.setQueueing(drained) }
+// backlog, which a goroutine writes out. It calls moved after each part.
+func (c *Conn) QueueWrites(moved func()) { c.wire.setQueueing(moved) }
 
 // Backlog returns the number of bytes that wait to be written.
 func (c *Conn) Backlog() int { return int(c.wire.backlogged.Load()) }
 
-// BlockWrites undoes QueueWrites, and waits up to timeout for the backlog to leave.
-func (c *Conn) BlockWrites(timeout time.Duration) {
-	c.wire.setQueueing(nil)
-	_ = c.SetWriteDeadline(time.Now().Add(timeout))
-	c.wire.draining.Wait()
-	_ = c.SetWriteDeadline(time.Time{})
+// Delivered reports whether the peer has acknowledged all that was written, as
+// far as the kernel can say.
+func (c *Conn) Delivered() bool { return c.Backlog() == 0 && c.unacknowledged() == 0 }
+
+func (c *Conn) unacknowledged() (n int) {
+	c.wire.control(func(fd uintptr) { n = unacknowledged(fd) })
+	return n
 }
 
 // RoundTrip returns the shortest that the kernel has timed, or zero if it cannot say.
 func (c *Conn) RoundTrip() (shortest time.Duration) {
-	if c.wire.raw != nil {
-		_ = c.wire.raw.Control(func(fd uintptr) { shortest = roundTrip(fd) })
-	}
+	c.wire.control(func(fd uintptr) { shortest = roundTrip(fd) })
 	return shortest
-}
-
-// Cork holds back a partial packet, so that the FIN can travel with it. The peer
-// then cannot close first, which keeps TIME_WAIT off its side (rule 6).
-func (c *Conn) Cork() {
-	if c.wire.raw != nil {
-		_ = c.wire.raw.Control(cork)
-	}
-}
-
-// CloseWrite tells the peer that nothing more will be sent.
-func (c *Conn) CloseWrite() error {
-	if secure, ok := c.Conn.(*tls.Conn); ok {
-		_ = secure.CloseWrite()
-	}
-	return c.wire.closeWrite()
-}
-
-// Linger sends a bare FIN, and closes once the peer has closed too or timeout
-// has passed. To close with bytes unread would send RST instead, which can
-// destroy a reply that the peer has not read yet (rule 6).
-func (c *Conn) Linger(timeout time.Duration) {
-	if c.wire.closeWrite() == nil {
-		_ = c.SetReadDeadline(time.Now().Add(timeout))
-		_, _ = io.Copy(io.Discard, c.wire.Conn)
-	}
-	_ = c.Close()
-}
-
-// Close closes the socket at once. It never writes, so it never waits.
-func (c *Conn) Close() error { return c.wire.Close() }
-
-// Abort closes with RST, which no peer can mistake for the end of a body.
-func (c *Conn) Abort() {
-	if tcp, ok := c.wire.Conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = c.Close()
 }

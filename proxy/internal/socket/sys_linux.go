@@ -19,13 +19,39 @@ func read(fd uintptr, p []byte) (int, syscall.Errno) {
 	return int(n), errno
 }
 
-func write(fd uintptr, p []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+func write(fd uintptr, p []byte, corked bool) (int, syscall.Errno) {
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if corked {
+		flags |= unix.MSG_MORE
+	}
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
 	return int(n), errno
 }
 
-func cork(fd uintptr) {
-	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, 1)
+func isQuiet(fd uintptr) bool {
+	var first byte
+	_, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&first)), 1, unix.MSG_PEEK, 0, 0)
+	return errno == syscall.EAGAIN
+}
+
+// peerState needs to know whether we have sent FIN, because two FINs raise
+// POLLHUP just as a reset does whose error a write has already taken.
+func peerState(fd uintptr, weEnded bool) PeerState {
+	var now unix.Timespec
+	poll := unix.PollFd{Fd: int32(fd), Events: unix.POLLRDHUP}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	switch {
+	case poll.Revents&unix.POLLERR != 0, poll.Revents&unix.POLLHUP != 0 && !weEnded:
+		return PeerReset
+	case poll.Revents != 0:
+		return PeerEnded
+	}
+	return PeerOpen
+}
+
+func unacknowledged(fd uintptr) int {
+	n, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
+	return int(n)
 }
 
 func roundTrip(fd uintptr) time.Duration {

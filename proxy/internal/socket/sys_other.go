@@ -11,14 +11,28 @@ import (
 
 func read(fd uintptr, p []byte) (int, syscall.Errno) { return withErrno(syscall.Read(int(fd), p)) }
 
-func write(fd uintptr, p []byte) (int, syscall.Errno) { return withErrno(syscall.Write(int(fd), p)) }
+func write(fd uintptr, p []byte, _ bool) (int, syscall.Errno) {
+	return withErrno(syscall.Write(int(fd), p))
+}
 
 func withErrno(n int, err error) (int, syscall.Errno) {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return n, errno
 }
 
-func cork(uintptr) {}
+func isQuiet(fd uintptr) bool {
+	_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+	return errors.Is(err, syscall.EAGAIN)
+}
+
+func peerState(fd uintptr, _ bool) PeerState {
+	if pending, _ := syscall.GetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_ERROR); pending != 0 {
+		return PeerReset
+	}
+	return PeerOpen
+}
+
+func unacknowledged(uintptr) int { return 0 }
 
 func roundTrip(uintptr) time.Duration { return 0 }
 

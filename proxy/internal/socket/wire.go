@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,6 +20,8 @@ const (
 // errWouldBlock is temporary, so crypto/tls keeps its state and reads on later.
 var errWouldBlock error = syscall.EAGAIN
 
+func wouldBlock(err error) bool { return err == errWouldBlock } //nolint:errorlint // nothing wraps it, and this runs for every read
+
 // wire is the connection below TLS.
 type wire struct {
 	net.Conn
@@ -26,36 +29,30 @@ type wire struct {
 
 	unread  []byte
 	polling bool // inside raw.Read, where Read must use pollFD and not wait
+	emptied bool // while polling, a read has taken all that there was
+	thrifty bool // and Read may rely on that
 	pollFD  uintptr
 	turn    int
-	reading transfer
-	writing transfer
+
+	corked, ended atomic.Bool
+	written       atomic.Int64
 
 	mu         sync.Mutex
-	drained    func() // set while writes are queued
-	backlog    net.Buffers
+	writing    transfer
+	gathering  bool
+	gathered   Buffer
+	moved      func() // set while writes are queued
+	backlog    [][]byte
 	backlogged atomic.Int64
 	draining   sync.WaitGroup
 }
 
-// transfer carries a call's arguments to a callback that is bound once, because
-// a closure for each read or write would allocate.
+// transfer carries a write's arguments to a callback that is bound once, because
+// a closure for each write would allocate.
 type transfer struct {
-	p    []byte
-	n    int
+	rest []byte
 	err  error
-	wait bool
 	try  func(fd uintptr) bool
-}
-
-func (t *transfer) run(io func(func(uintptr) bool) error, p []byte) (int, error) {
-	t.p, t.n, t.err = p, 0, nil
-	err := io(t.try)
-	t.p = nil
-	if err != nil {
-		return t.n, err
-	}
-	return t.n, t.err
 }
 
 func (w *wire) init(conn net.Conn) {
@@ -65,7 +62,18 @@ func (w *wire) init(conn net.Conn) {
 	case *net.TCPConn, *net.UnixConn:
 		w.raw, _ = conn.(syscall.Conn).SyscallConn()
 	}
-	w.reading.try, w.writing.try = w.tryRead, w.tryWrite
+	w.writing.try = w.tryWrite
+}
+
+// control runs f if there is a descriptor and it is open.
+func (w *wire) control(f func(fd uintptr)) {
+	raw := w.raw
+	if wrapper, ok := w.Conn.(syscall.Conn); ok && raw == nil {
+		raw, _ = wrapper.SyscallConn()
+	}
+	if raw != nil {
+		_ = raw.Control(f)
+	}
 }
 
 func (w *wire) Read(p []byte) (int, error) {
@@ -76,26 +84,19 @@ func (w *wire) Read(p []byte) (int, error) {
 			w.unread = nil
 		}
 		return n, nil
-	case w.raw == nil || len(p) == 0:
+	case !w.polling || len(p) == 0:
 		return w.Conn.Read(p)
-	case w.polling:
-		return w.readNow(w.pollFD, p)
+	case w.emptied && w.thrifty:
+		return 0, errWouldBlock
 	}
-	w.takeTurns()
-	return w.reading.run(w.raw.Read, p)
-}
-
-func (w *wire) tryRead(fd uintptr) bool {
-	t := &w.reading
-	t.n, t.err = w.readNow(fd, t.p)
-	return !errors.Is(t.err, errWouldBlock)
+	return w.readNow(w.pollFD, p)
 }
 
 func (w *wire) readNow(fd uintptr, p []byte) (int, error) {
 	n, errno := read(fd, p)
 	switch {
 	case errno == syscall.EAGAIN:
-		w.turn = 0
+		w.turn, w.emptied = 0, true
 		return 0, errWouldBlock
 	case errno != 0:
 		return 0, &net.OpError{Op: "read", Net: "socket", Err: errno}
@@ -103,6 +104,7 @@ func (w *wire) readNow(fd uintptr, p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	w.turn += max(n, readCost)
+	w.emptied = n < len(p)
 	return n, nil
 }
 
@@ -115,81 +117,118 @@ func (w *wire) takeTurns() {
 	}
 }
 
+// gather makes Write collect, until scatter.
+func (w *wire) gather() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.gathering = true
+}
+
+func (w *wire) scatter() error {
+	w.mu.Lock()
+	gathered := w.gathered
+	w.gathering, w.gathered = false, Buffer{}
+	defer gathered.Free()
+	return w.sendAndUnlock(gathered.Bytes)
+}
+
 func (w *wire) Write(p []byte) (int, error) {
 	w.mu.Lock()
-	if w.drained == nil {
-		w.mu.Unlock()
-		if w.raw == nil {
-			return w.Conn.Write(p)
-		}
-		w.writing.wait = true
-		return w.writing.run(w.raw.Write, p)
+	if w.gathering {
+		defer w.mu.Unlock()
+		return w.gathered.Write(p)
 	}
-	defer w.mu.Unlock()
-
-	rest := p
-	if w.raw != nil && w.backlogged.Load() == 0 {
-		w.writing.wait = false
-		n, err := w.writing.run(w.raw.Write, p)
-		if err != nil || n == len(p) {
-			return n, err
-		}
-		rest = p[n:]
-	}
-	if last := len(w.backlog) - 1; last >= 0 && len(w.backlog[last]) < BufferSize {
-		w.backlog[last] = append(w.backlog[last], rest...)
-	} else {
-		w.backlog = append(w.backlog, append([]byte(nil), rest...))
-	}
-	if w.backlogged.Add(int64(len(rest))) == int64(len(rest)) && len(rest) > 0 {
-		w.draining.Add(1)
-		go w.drain(w.drained)
+	if err := w.sendAndUnlock(p); err != nil {
+		return 0, err
 	}
 	return len(p), nil
 }
 
+func (w *wire) sendAndUnlock(p []byte) (err error) {
+	w.written.Add(int64(len(p)))
+	if t := &w.writing; w.raw != nil && w.backlogged.Load() == 0 {
+		t.rest, t.err = p, nil
+		if err = w.raw.Write(t.try); err == nil {
+			err = t.err
+		}
+		p, t.rest = t.rest, nil
+	}
+	if err != nil || len(p) == 0 {
+		w.mu.Unlock()
+		return err
+	}
+	if w.moved == nil {
+		w.mu.Unlock()
+		_, err = w.Conn.Write(p)
+		return err
+	}
+	w.enqueue(p)
+	w.mu.Unlock()
+	return nil
+}
+
 func (w *wire) tryWrite(fd uintptr) bool {
 	t := &w.writing
-	for t.n < len(t.p) {
-		n, errno := write(fd, t.p[t.n:])
-		if errno == syscall.EAGAIN {
-			return !t.wait
-		}
-		if errno != 0 {
-			t.err = &net.OpError{Op: "write", Net: "socket", Err: errno}
-			break
-		}
-		t.n += n
+	if len(t.rest) == 0 {
+		return true
+	}
+	switch n, errno := write(fd, t.rest, w.corked.Load()); errno {
+	case 0:
+		t.rest = t.rest[n:]
+	case syscall.EAGAIN:
+	default:
+		t.err = &net.OpError{Op: "write", Net: "socket", Err: errno}
 	}
 	return true
 }
 
-// drain runs while backlogged is not zero. It drops what it cannot write and
-// leaves the reader to report the failure, after what the peer sent before it.
-func (w *wire) drain(drained func()) {
-	w.mu.Lock()
-	for len(w.backlog) > 0 {
-		backlog, size := w.backlog, w.backlogged.Load()
-		w.backlog = nil
-		w.mu.Unlock()
-		_, _ = backlog.WriteTo(w.Conn)
-		w.mu.Lock()
-		w.backlogged.Add(-size)
+func (w *wire) enqueue(p []byte) {
+	if last := len(w.backlog) - 1; last >= 0 && len(w.backlog[last]) < BufferSize {
+		w.backlog[last] = append(w.backlog[last], p...)
+	} else {
+		w.backlog = append(w.backlog, slices.Clone(p))
 	}
-	w.mu.Unlock()
-	w.draining.Done()
-	drained()
+	if w.backlogged.Add(int64(len(p))) == int64(len(p)) {
+		w.draining.Add(1)
+		go w.drain()
+	}
 }
 
-func (w *wire) setQueueing(drained func()) {
+// drain runs while backlogged is not zero. It drops what it cannot write and
+// leaves the reader to report the failure, after what the peer sent before it.
+func (w *wire) drain() {
+	for more := true; more; {
+		w.mu.Lock()
+		part := w.backlog[0]
+		w.backlog[0], w.backlog = nil, w.backlog[1:]
+		w.mu.Unlock()
+		_, _ = w.Conn.Write(part)
+		w.mu.Lock()
+		more = w.backlogged.Add(-int64(len(part))) > 0
+		moved := w.moved
+		w.mu.Unlock()
+		if !more {
+			w.draining.Done()
+		}
+		if moved != nil {
+			moved()
+		}
+	}
+}
+
+func (w *wire) setQueueing(moved func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.drained = drained
+	w.moved = moved
 }
 
 func (w *wire) closeWrite() error {
-	if conn, ok := w.Conn.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
+	conn, ok := w.Conn.(interface{ CloseWrite() error })
+	switch {
+	case !ok:
+		return errors.ErrUnsupported
+	case w.ended.Swap(true):
+		return nil
 	}
-	return errors.ErrUnsupported
+	return conn.CloseWrite()
 }

@@ -1,0 +1,59 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// confinedSidecar runs under limits that a shell has set, and logs to a pipe, as
+// a container does.
+type confinedSidecar struct {
+	*sidecar
+	// logBlocked is held to leave that pipe unread.
+	logBlocked sync.Mutex
+}
+
+// startConfined is startSidecar after the shell command limits, such as ulimit.
+func startConfined(t *testing.T, limits, backend string, settings ...string) *confinedSidecar {
+	t.Helper()
+	dependOnSources()
+	reader, writer, err := os.Pipe()
+	testkit.Check(t, err)
+	cmd := exec.Command("sh", "-c", limits+` && exec "$0" 2>&3 3>&-`, binary)
+	cmd.Dir, cmd.ExtraFiles = t.TempDir(), []*os.File{writer}
+	for _, setting := range append(append([]string{"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s"}, anyPorts...), settings...) {
+		cmd.Env = append(cmd.Env, "SPLITPROXY_"+setting)
+	}
+	s := &confinedSidecar{sidecar: &sidecar{process: start(t, cmd)}}
+	testkit.Check(t, writer.Close())
+	log, err := os.OpenFile(s.log, os.O_WRONLY|os.O_APPEND, 0)
+	testkit.Check(t, err)
+	go s.copyLog(log, reader)
+
+	s.until("its ports to listen", func() bool { return json.Unmarshal([]byte(listeningLine.FindString(s.output())), s.sidecar) == nil })
+	t.Cleanup(func() {
+		if s.running() {
+			s.terminate()
+			s.expect(0)
+		}
+	})
+	return s
+}
+
+func (s *confinedSidecar) copyLog(log, pipe *os.File) {
+	defer func() { _, _ = log.Close(), pipe.Close() }()
+	for buffer := make([]byte, 4<<10); ; {
+		n, err := pipe.Read(buffer)
+		if err != nil {
+			return
+		}
+		s.logBlocked.Lock()
+		_, _ = log.Write(buffer[:n])
+		s.logBlocked.Unlock()
+	}
+}

@@ -1,0 +1,104 @@
+// Package backend makes a stream.Pool of each of the two pools. It knows what
+// servers need of a connection, and nothing of clients.
+package backend
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/splitproxy/splitproxy/pool"
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
+	"github.com/splitproxy/splitproxy/proxy/internal/h2"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// primePath is a method that no backend implements.
+const primePath = "/splitproxy.Pool/Prime"
+
+// Config is what a pool needs.
+type Config struct {
+	Budget *budget.Budget
+	Dial   func(context.Context) (*socket.Conn, error)
+	// Ended, if set, is told why each connection ended, and whether that was
+	// before the backend had shown that it speaks the pool's protocol.
+	Ended func(err error, unproven bool)
+}
+
+func (c *Config) ended(err error, unproven bool) {
+	if c.Ended != nil {
+		c.Ended(err, unproven)
+	}
+}
+
+// H2C is the pool for gRPC.
+type H2C struct{ conns *pool.H2C[h2cConn] }
+
+// NewH2C returns an empty pool.
+func NewH2C(config Config) *H2C {
+	p := new(H2C)
+	p.conns = pool.NewH2C(func(ctx context.Context) (h2cConn, error) {
+		sock, err := config.Dial(ctx)
+		if err != nil {
+			return h2cConn{}, err
+		}
+		return h2cConn{h2.NewClient(sock, config.Budget, p.conns.Wake), &config}, nil
+	})
+	return p
+}
+
+// Open implements stream.Pool.
+func (p *H2C) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (s stream.Stream, err error) {
+	err = stream.ErrNoRoom
+	p.conns.Offer(func(conn h2cConn) bool {
+		s, err = conn.Open(b, head, end, handler)
+		return err != stream.ErrNoRoom //nolint:errorlint // Open does not wrap it
+	})
+	return s, err
+}
+
+// Wait implements stream.Pool.
+func (p *H2C) Wait(w stream.Waiter) (leave func(), err error) { return p.conns.Wait(h2cWaiter{w}) }
+
+// Len returns the number of open connections.
+func (p *H2C) Len() int { return p.conns.Len() }
+
+// Close ends every connection and its streams.
+func (p *H2C) Close() { p.conns.Close() }
+
+type h2cWaiter struct{ stream.Waiter }
+
+func (w h2cWaiter) Offer(conn h2cConn) bool { return w.Waiter.Offer(conn) }
+
+type h2cConn struct {
+	*h2.Conn
+	config *Config
+}
+
+func (c h2cConn) Run() error {
+	err := c.Conn.Run()
+	c.config.ended(err, c.Settle(context.Background()) != nil)
+	return err
+}
+
+func (c h2cConn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	s, err := c.Conn.Open(b, primer, head, end, handler)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// primer returns the call that must open a new connection ahead of this one, if
+// any. cmux closes a connection whose first request is not exactly
+// application/grpc, and the user's own call may be neither changed nor repeated.
+func primer(first *stream.Head) *stream.Head {
+	if first.Fields.Get("content-type") == grpcwire.Native {
+		return nil
+	}
+	return &stream.Head{
+		Method: "POST", Scheme: cmp.Or(first.Scheme, "http"), Target: primePath, Authority: "localhost",
+		Fields: stream.Fields{{Name: "content-type", Value: grpcwire.Native}, {Name: "te", Value: "trailers"}},
+	}
+}

@@ -1,0 +1,63 @@
+package backend
+
+import (
+	"context"
+	"errors"
+
+	"github.com/splitproxy/splitproxy/pool"
+	"github.com/splitproxy/splitproxy/proxy/internal/h1"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// HTTP1 is the pool for web requests. They reach it through a Session.
+type HTTP1 struct {
+	conns  *pool.HTTP1[*h1.Conn]
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// NewHTTP1 returns an empty pool.
+func NewHTTP1(config Config) *HTTP1 {
+	p := new(HTTP1)
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.conns = pool.NewHTTP1(func(ctx context.Context) (*h1.Conn, error) {
+		sock, err := config.Dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		conn := h1.NewClient(sock, config.Budget)
+		forget := context.AfterFunc(p.ctx, func() { _ = conn.Close() })
+		go func() {
+			err := conn.Run()
+			forget()
+			config.ended(err, errors.Is(err, stream.ErrUnanswered))
+		}()
+		return conn, nil
+	})
+	return p
+}
+
+// Return implements h1.Lender.
+func (p *HTTP1) Return(conn *h1.Conn, reusable bool) {
+	if reusable {
+		p.conns.Put(conn)
+	} else {
+		p.conns.Discard(conn)
+	}
+}
+
+// Shed closes the idle connections.
+func (p *HTTP1) Shed() {
+	for conn, ok := p.conns.Idle(); ok; conn, ok = p.conns.Idle() {
+		p.conns.Discard(conn)
+	}
+}
+
+// Len returns the number of open connections.
+func (p *HTTP1) Len() int { return p.conns.Len() }
+
+// Close ends every connection and its stream.
+func (p *HTTP1) Close() {
+	p.cancel()
+	p.conns.Close()
+}

@@ -1,0 +1,143 @@
+package backend
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"github.com/splitproxy/splitproxy/pool"
+	"github.com/splitproxy/splitproxy/proxy/internal/h1"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// Session is the HTTP/1.1 pool as one client connection sees it. Some servers
+// remember NTLM and Negotiate by connection, so a connection that has carried
+// either belongs to its session from then on, and ends with it.
+type Session struct {
+	pool *HTTP1
+
+	mu     sync.Mutex
+	own    *h1.Conn // idle
+	closed bool
+}
+
+// Join ties s to p.
+func (s *Session) Join(p *HTTP1) { s.pool = p }
+
+func signsIn(head *stream.Head) bool {
+	for i := range head.Fields {
+		if f := &head.Fields[i]; f.Is("authorization") || f.Is("proxy-authorization") {
+			value := strings.TrimLeft(f.Value, " \t")
+			for _, scheme := range [...]string{"NTLM", "Negotiate", "Kerberos"} {
+				if len(value) >= len(scheme) && strings.EqualFold(value[:len(scheme)], scheme) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// Open implements stream.Pool.
+func (s *Session) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	lender := s.lenderFor(head)
+	// The streams of one HTTP/2 connection may be those of many users.
+	if head.Version != stream.HTTP2 || lender == s {
+		if conn := s.takeOwn(); conn != nil {
+			if opened := s.reuse(b, conn, head, end, handler, s); opened != nil {
+				return opened, nil
+			}
+		}
+	}
+	for conn, ok := s.pool.conns.Idle(); ok; conn, ok = s.pool.conns.Idle() {
+		if opened := s.reuse(b, conn, head, end, handler, lender); opened != nil {
+			return opened, nil
+		}
+	}
+	return nil, stream.ErrNoRoom
+}
+
+func (s *Session) lenderFor(head *stream.Head) h1.Lender {
+	if signsIn(head) {
+		return s
+	}
+	return s.pool
+}
+
+// reuse returns nil if the backend has just closed the connection.
+func (s *Session) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end bool, handler stream.Handler, lender h1.Lender) *h1.Stream {
+	if conn.Quiet() {
+		if opened, err := conn.Open(b, head, end, handler, lender); err == nil {
+			return opened
+		}
+	}
+	s.pool.conns.Discard(conn)
+	return nil
+}
+
+// Wait implements stream.Pool. It always dials.
+func (s *Session) Wait(w stream.Waiter) (leave func(), err error) {
+	if s.pool.ctx.Err() != nil {
+		return nil, pool.ErrClosed
+	}
+	ctx, cancel := context.WithCancel(s.pool.ctx)
+	go func() {
+		defer cancel()
+		conn, err := s.pool.conns.Dial(ctx)
+		if err != nil {
+			w.Fail(err)
+			return
+		}
+		fresh := &freshConn{session: s, conn: conn}
+		if !w.Offer(fresh) {
+			w.Fail(stream.ErrUnanswered)
+		}
+		if !fresh.lent {
+			s.pool.conns.Discard(conn)
+		}
+	}()
+	return cancel, nil
+}
+
+type freshConn struct {
+	session *Session
+	conn    *h1.Conn
+	lent    bool
+}
+
+func (f *freshConn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	opened, err := f.conn.Open(b, head, end, handler, f.session.lenderFor(head))
+	if f.lent = err == nil; !f.lent {
+		return nil, stream.ErrUnanswered // the backend hung up as soon as it had accepted
+	}
+	return opened, nil
+}
+
+// Return implements h1.Lender.
+func (s *Session) Return(conn *h1.Conn, reusable bool) {
+	s.mu.Lock()
+	if reusable && !s.closed {
+		conn, s.own = s.own, conn
+	}
+	s.mu.Unlock()
+	if conn != nil {
+		s.pool.conns.Discard(conn)
+	}
+}
+
+func (s *Session) takeOwn() (conn *h1.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	conn, s.own = s.own, nil
+	return conn
+}
+
+// Close ends the session's own connection, now or when it is returned.
+func (s *Session) Close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	if conn := s.takeOwn(); conn != nil {
+		s.pool.conns.Discard(conn)
+	}
+}

@@ -1,0 +1,174 @@
+package grpcweb
+
+import (
+	"net/http"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// call stands between a client's stream and its handler.
+type call struct {
+	stream.Accepted
+	stream.Handler
+	translator      *Translator
+	origin          string
+	contentType     string
+	expectsContinue bool
+
+	mu sync.Mutex // for the two credits
+
+	// These belong to the client's reader.
+	request direction
+	decoder grpcwire.TextDecoder
+	refused bool
+
+	// These belong to whoever writes the response.
+	response direction
+	encoder  grpcwire.TextEncoder
+	status   int
+	inside   bool // the client has part of a message
+	oversize bool
+}
+
+func (c *call) Handle(handler stream.Handler) {
+	c.Handler = handler
+	c.Accepted.Handle(c)
+	if c.expectsContinue { // a gRPC server would never say so
+		var b stream.Batch
+		c.Accepted.WriteHead(&b, &stream.Head{Status: http.StatusContinue}, false)
+		b.Flush()
+	}
+}
+
+func (c *call) made(d *direction, from, to int) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return d.credit.made(from, to)
+}
+
+func (c *call) left(d *direction, n int) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return d.credit.left(n)
+}
+
+func (c *call) OnData(b *stream.Batch, s stream.Stream, p []byte, end bool) {
+	if c.refused {
+		s.Release(b, len(p))
+		return
+	}
+	var decoded, native socket.Buffer
+	defer decoded.Free()
+	defer native.Free()
+	var refusal *fault.Fault
+	messages := p
+	if c.request.text {
+		var err error
+		decoded.Grow(len(p))
+		if messages, err = c.decoder.Append(decoded.Bytes, p); err != nil || end && !c.decoder.Between() {
+			refusal = fault.NotText
+		}
+	}
+	native.Grow(len(messages))
+	out, fits := c.request.pass(native.Bytes, messages, appendPlain)
+	if !fits {
+		refusal = fault.MessageSize
+	} else if refusal == nil && end && !c.request.scanner.Between() {
+		refusal = fault.CutMessage
+	}
+	s.Release(b, c.made(&c.request, len(p), len(out)))
+	if c.refused = refusal != nil; c.refused {
+		c.OnFault(b, c, refusal)
+	} else if len(out) > 0 || end {
+		c.Handler.OnData(b, c, out, end)
+	}
+}
+
+func (c *call) OnTrailers(b *stream.Batch, s stream.Stream, _ stream.Fields) {
+	c.OnData(b, s, nil, true)
+}
+
+func (c *call) Release(b *stream.Batch, n int) { c.Accepted.Release(b, c.left(&c.request, n)) }
+
+func (c *call) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
+	c.status, c.response.gzip = head.Status, usesGzip(head)
+	native := head.Status == http.StatusOK && grpcwire.Is(head.Fields.Get("content-type"), grpcwire.Native)
+	if stated := head.Fields.Find("grpc-status") != nil; !stated && (end || !native) {
+		// Something that is no gRPC server has answered.
+		f := &fault.Fault{Code: grpcwire.CodeOfHTTP(head.Status), Cause: "the backend answered in HTTP, with no gRPC status"}
+		head, end = f.TrailersOnly(""), true
+		b.Fault(c.Handler, c, f)
+	}
+	head.Status, head.Length = http.StatusOK, stream.UnknownLength
+	head.Fields = head.Fields.Without("content-type", "content-length", "trailer")
+	head.Add("content-type", c.contentType)
+	c.translator.allow(head, c.origin)
+	c.Accepted.WriteHead(b, head, end)
+}
+
+func (c *call) WriteData(b *stream.Batch, p []byte, end bool) {
+	if c.oversize {
+		return
+	}
+	var buffer socket.Buffer
+	defer buffer.Free()
+	buffer.Grow(2 * len(p))
+	wasInside := c.inside
+	out, fits := c.response.pass(buffer.Bytes, p, c.encode)
+	if !fits {
+		c.oversize, c.inside = true, wasInside && len(out) == 0
+		c.encoder = grpcwire.TextEncoder{}
+		b.Fault(c.Handler, c, fault.MessageSize)
+	}
+	if n := c.made(&c.response, len(p), len(out)); n > 0 {
+		b.Sent(c.Handler, c, n)
+	}
+	c.Accepted.WriteData(b, out, false)
+	if end {
+		c.WriteTrailers(b, (&fault.Fault{Code: codes.Unknown, Cause: "the backend's response ended with no status"}).Trailers())
+	}
+}
+
+func (c *call) encode(dst, part []byte, ends bool) []byte {
+	if c.inside = !ends; c.response.text {
+		return c.encoder.Append(dst, part, ends)
+	}
+	return append(dst, part...)
+}
+
+func (c *call) OnSent(b *stream.Batch, _ stream.Stream, n int) {
+	if n = c.left(&c.response, n); n > 0 {
+		c.Handler.OnSent(b, c, n)
+	}
+}
+
+// WriteTrailers sends them as the last message, which cannot begin inside another.
+func (c *call) WriteTrailers(b *stream.Batch, trailers stream.Fields) {
+	if c.inside {
+		c.Accepted.Reset(b, stream.Broken)
+		return
+	}
+	if c.oversize {
+		trailers = fault.MessageSize.Trailers()
+	}
+	var lines []byte
+	for _, f := range trailers {
+		lines = append(lines, f.Name+": "+f.Value+"\r\n"...)
+	}
+	c.Accepted.WriteData(b, c.encode(nil, grpcwire.TrailerMessage(lines), true), true)
+}
+
+// Reset gives a status where it can, since a page learns nothing from a reset.
+func (c *call) Reset(b *stream.Batch, why stream.Reason) {
+	if c.status == 0 {
+		c.WriteHead(b, fault.Unreachable.TrailersOnly(""), true)
+	} else {
+		c.Accepted.Reset(b, why)
+	}
+}

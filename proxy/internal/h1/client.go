@@ -1,0 +1,187 @@
+package h1
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// Lender is whoever keeps a client's connection between requests.
+type Lender interface {
+	// Return takes the connection back, once for each Open that succeeded. It
+	// must not wait. If the connection is not reusable, it is closing already.
+	Return(c *Conn, reusable bool)
+}
+
+// loan is a closed stream, as the task of returning its connection.
+type loan Stream
+
+func (l *loan) Do() { l.lender.Return(l.conn, !l.last) }
+
+// NewClient begins a connection to a backend.
+func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
+	c := newConn(sock, b, nil)
+	sock.QueueWrites(c.moved)
+	return c
+}
+
+// offer is an upgrade that has not been answered.
+type offer struct {
+	protocols string
+	// RFC 8441 has no way to decline with a 2xx, nor any use for the key's answer.
+	overHTTP2 bool
+	// Bytes for the tunnel wait here. A backend that declines would take them
+	// for a request.
+	early    budget.Queue
+	earlyEnd bool
+}
+
+// Quiet reports whether the backend has neither sent anything nor closed. It
+// asks the socket, because the reader may not have had its turn yet.
+func (c *Conn) Quiet() bool { return c.sock.Quiet() }
+
+// Open sends a request's head. It fails with stream.ErrNoRoom if the connection has ended.
+func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler, lender Lender) (*Stream, error) {
+	length := head.Length
+	if end {
+		length = 0
+	} else if head.Version == stream.HTTP2 && head.Upgrade == "" && head.Fields.Find("trailer") != nil {
+		length = stream.UnknownLength // only chunks can carry trailers
+	}
+	s := &Stream{conn: c, handler: handler, lender: lender, headOnly: head.Method == http.MethodHead, remaining: length, chunked: length < 0}
+	if head.Upgrade != "" {
+		s.offer = &offer{protocols: strings.Clone(head.Upgrade), overHTTP2: head.Method == http.MethodConnect, earlyEnd: end}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closeErr != nil || c.eof {
+		return nil, stream.ErrNoRoom
+	}
+	c.current = s
+	c.out.Grow(head.Size() + framingRoom)
+	c.out.Bytes = appendRequest(c.out.Bytes, head, length)
+	c.wrote(b)
+	return s, nil
+}
+
+func (c *Conn) readResponse(in []byte) (int, error) {
+	c.mu.Lock()
+	s := c.current
+	c.begun = true
+	c.mu.Unlock()
+	if s == nil {
+		return 0, errUnasked
+	}
+	if n := c.skipBlanks(in); n > 0 {
+		return n, nil
+	}
+	text, n, whole, err := c.block.take(in)
+	if !whole {
+		return n, err
+	}
+	c.blanks = 0
+	head := stream.NewHead(stream.HTTP11)
+	defer head.Free()
+	hop, err := parseResponse(text, head)
+	if err != nil {
+		return n, err
+	}
+	c.body = newBody(hop.chunked, head.Length)
+	if head.Status < http.StatusOK || head.Status == http.StatusNoContent {
+		// A backend that frames a body here may well send one.
+		hop.close = hop.close || hop.chunked || head.Length > 0
+		head.Length, head.Fields, c.body = stream.UnknownLength, head.Fields.Without("content-length"), body{}
+	} else if s.headOnly || head.Status == http.StatusNotModified {
+		c.body = body{}
+	}
+	if err := c.body.check(in[n:]); err != nil {
+		return n, err
+	}
+	wanted, err := c.admitResponse(s, head, hop.close, n < len(in))
+	if wanted {
+		s.handler.OnHead(&c.batch, s, head, !head.Interim() && c.reading == nil)
+	}
+	return n, err
+}
+
+func (c *Conn) admitResponse(s *Stream, head *stream.Head, last, surplus bool) (wanted bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.silent = 0
+	switch o := s.offer; {
+	case s.done:
+		return false, errAbandoned
+	case head.Interim():
+		return true, nil
+	case head.Status == http.StatusSwitchingProtocols:
+		if o == nil || !o.covers(head.Upgrade) {
+			return false, stream.ErrNotUpgraded
+		}
+		if o.overHTTP2 {
+			head.Fields = head.Fields.Without("sec-websocket-accept")
+		}
+		c.body = body{state: untilClose}
+		s.openTunnel(&c.batch)
+	case o != nil && o.overHTTP2 && head.Status < http.StatusMultipleChoices:
+		return false, stream.ErrNotUpgraded
+	}
+	s.last = s.last || last || s.offer != nil || c.body.state == untilClose
+	if c.body.state == ended {
+		s.onResponseEnd(&c.batch, surplus)
+	} else {
+		c.reading = s
+	}
+	return true, nil
+}
+
+func (o *offer) covers(chosen string) bool {
+	for protocol := range strings.SplitSeq(chosen, ",") {
+		if !hasToken(o.protocols, trim(protocol)) {
+			return false
+		}
+	}
+	return chosen != ""
+}
+
+func (s *Stream) openTunnel(b *stream.Batch) {
+	o := s.offer
+	s.tunnel, s.gotEnd, s.offer = true, true, nil
+	for p := range o.early.All() {
+		s.write(b, p)
+	}
+	o.early.Clear()
+	if o.earlyEnd {
+		s.endTunnel(b)
+	}
+}
+
+// onResponseEnd completes a stream, and decides whether the connection goes on.
+// The backend will not read the rest of a request that it has answered early.
+func (s *Stream) onResponseEnd(b *stream.Batch, surplus bool) {
+	c := s.conn
+	if s.done {
+		return
+	}
+	if s.last || surplus || s.sendingBody() || c.sock.Backlog() > 0 {
+		c.stop(stream.ErrClosed)
+	}
+	c.used, c.begun = true, false
+	s.close(b, nil)
+}
+
+// explain tells a connection that ended before any response from other failures.
+func (c *Conn) explain(s *Stream, err error) error {
+	_, overLimit := errors.AsType[stream.Limit](err)
+	switch {
+	case c.begun || overLimit || s.hungUp || errors.Is(err, stream.ErrClosed):
+		return err
+	case c.used:
+		return stream.ErrStale
+	}
+	return stream.ErrUnanswered
+}

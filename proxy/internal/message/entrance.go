@@ -1,0 +1,102 @@
+package message
+
+import (
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// door opens passages on connections to grpc-go.
+type door struct {
+	path *Path
+	conn stream.Opener
+}
+
+func (d door) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	g := d.path.newPassage()
+	if !g.put(&g.request, head) {
+		_ = g.close()
+		return nil, fault.MessageBudget
+	}
+	slim := outline(head)
+	slim.Add("te", "trailers")
+	slim.Add(passageField, g.id)
+	g.entrance.Handler = handler
+	inner, err := d.conn.Open(b, slim, end, &g.entrance)
+	if err != nil {
+		_ = g.close()
+		return nil, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.entrance.Stream = inner
+	return &g.entrance, nil
+}
+
+// entrance stands between the client's relay and its stream to grpc-go.
+type entrance struct {
+	stream.Stream
+	stream.Handler
+	passage           *passage
+	request, response meter
+}
+
+func (e *entrance) WriteData(b *stream.Batch, p []byte, end bool) {
+	n, refusal := e.passage.admit(&e.request, p)
+	if e.Stream.WriteData(b, p[:n], end && refusal == nil); refusal != nil {
+		e.passage.refuse(b, refusal)
+	}
+}
+
+func (e *entrance) OnHead(b *stream.Batch, _ stream.Stream, head *stream.Head, end bool) {
+	g := e.passage
+	var original *stream.Head
+	if end {
+		original = e.backendStatus(head.Fields)
+	} else if original = g.take(&g.response); original != nil {
+		restore(original, head)
+	}
+	defer original.Free()
+	switch {
+	case original == nil:
+	case original.Status == 0: // trailers, behind a head that grpc-go did not pass on
+		head.Fields = append(head.Fields.Without("grpc-status", "grpc-message"), original.Fields...)
+	default:
+		head = original
+	}
+	e.Handler.OnHead(b, e, head, end)
+}
+
+func (e *entrance) OnData(b *stream.Batch, _ stream.Stream, p []byte, end bool) {
+	n, refusal := e.passage.admit(&e.response, p)
+	if e.Handler.OnData(b, e, p[:n], end && refusal == nil); refusal != nil {
+		e.passage.refuse(b, refusal)
+	}
+}
+
+func (e *entrance) OnTrailers(b *stream.Batch, _ stream.Stream, trailers stream.Fields) {
+	if original := e.backendStatus(trailers); original != nil {
+		defer original.Free()
+		trailers = original.Fields
+	}
+	e.Handler.OnTrailers(b, e, trailers)
+}
+
+// backendStatus returns the trailers that went around, unless they claim a
+// success that grpc-go could not deliver.
+func (e *entrance) backendStatus(fromGRPCGo stream.Fields) *stream.Head {
+	g := e.passage
+	original := g.take(&g.trailers)
+	if original != nil && original.Fields.Get("grpc-status") == "0" && fromGRPCGo.Get("grpc-status") != "0" {
+		return nil
+	}
+	return original
+}
+
+func (e *entrance) OnSent(b *stream.Batch, _ stream.Stream, n int) { e.Handler.OnSent(b, e, n) }
+
+func (e *entrance) OnClose(b *stream.Batch, _ stream.Stream, err error) {
+	if refusal := e.passage.close(); refusal != nil {
+		err = refusal
+	}
+	e.Handler.OnClose(b, e, err)
+}

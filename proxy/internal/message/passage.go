@@ -1,0 +1,159 @@
+package message
+
+import (
+	"strconv"
+	"sync"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+// passageField names a call's passage to the exit.
+const passageField = "splitproxy-passage"
+
+// Ordinary metadata is part of a call's fixed cost, and is not charged.
+const freeMetadata = 16 << 10
+
+// passage is one call's way through grpc-go. Only its messages go through. Its
+// metadata goes around, here, because grpc-go reorders fields, replaces some,
+// refuses any that is not ASCII, and keeps them all until the call ends.
+type passage struct {
+	path     *Path
+	id       string
+	entrance entrance
+	exit     exit
+
+	mu                          sync.Mutex // never held across a call of a stream or handler
+	request, response, trailers *stream.Head
+	metadata                    budget.Claim
+	refusal                     *fault.Fault
+	closed                      bool
+}
+
+func (p *Path) newPassage() *passage {
+	g := &passage{path: p}
+	g.entrance.passage, g.exit.passage = g, g
+	owner := budget.OwnerFunc(g.displace)
+	g.metadata.Open(p.Messages, owner)
+	for _, m := range g.meters() {
+		m.maxSize = p.MaxSize
+		m.claim.Open(p.Messages, owner)
+	}
+	g.entrance.request.distrustPrefix = true
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastID++
+	g.id = strconv.FormatUint(p.lastID, 10)
+	p.passages[g.id] = g
+	return g
+}
+
+func (g *passage) meters() [4]*meter {
+	return [...]*meter{&g.entrance.request, &g.entrance.response, &g.exit.request, &g.exit.response}
+}
+
+func (p *Path) takePassage(id string) *passage {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	g := p.passages[id]
+	delete(p.passages, id)
+	return g
+}
+
+// put keeps a copy of head for the other end, and reports whether there was room.
+func (g *passage) put(slot **stream.Head, head *stream.Head) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed || !g.metadata.Grow(head.Size()-freeMetadata) {
+		return false
+	}
+	*slot = head.Clone()
+	return true
+}
+
+// take returns what put kept, or nil. The caller frees it.
+func (g *passage) take(slot **stream.Head) (head *stream.Head) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if head, *slot = *slot, nil; g.request == nil && g.response == nil && g.trailers == nil {
+		g.metadata.Release()
+	}
+	return head
+}
+
+// admit returns how much of p may go on, and why the rest may not.
+func (g *passage) admit(m *meter, p []byte) (int, *fault.Fault) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
+		return len(p), nil
+	}
+	return m.admit(p)
+}
+
+// refuse ends the call at the entrance, at once.
+func (g *passage) refuse(b *stream.Batch, f *fault.Fault) {
+	g.mu.Lock()
+	if g.refusal == nil {
+		g.refusal = f
+	}
+	inner := g.entrance.Stream
+	g.mu.Unlock()
+	if inner != nil {
+		inner.Reset(b, stream.Cancelled)
+	}
+}
+
+// displace ends a call whose share of the budget has gone to another.
+func (g *passage) displace() {
+	var b stream.Batch
+	g.refuse(&b, fault.MessageBudget)
+	b.Flush()
+}
+
+func (g *passage) close() (refusal *fault.Fault) {
+	g.path.takePassage(g.id)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed, g.request, g.response, g.trailers = true, nil, nil, nil
+	g.metadata.Release()
+	for _, m := range g.meters() {
+		m.claim.Release()
+	}
+	return g.refusal
+}
+
+// These fields describe the messages as grpc-go has encoded them, and its clock.
+var grpcGoFields = []string{"grpc-encoding", "grpc-accept-encoding", "grpc-timeout"}
+
+// outline returns as much of a head as grpc-go needs.
+func outline(head *stream.Head) *stream.Head {
+	slim := &stream.Head{Method: head.Method, Scheme: head.Scheme, Target: head.Target, Upgrade: head.Upgrade, Status: head.Status}
+	if head.Method != "" {
+		slim.Authority = "backend"
+	}
+	if grpcwire.Is(head.Fields.Get("content-type"), grpcwire.Native) {
+		slim.Add("content-type", grpcwire.Native)
+	}
+	copyFields(slim, head, grpcGoFields)
+	return slim
+}
+
+// restore gives the original head what grpc-go has said of its messages. It
+// drops content-length, which compressing again may change.
+func restore(original, fromGRPCGo *stream.Head) {
+	original.Fields = original.Fields.Without(grpcGoFields...).Without("content-length")
+	original.Length = stream.UnknownLength
+	copyFields(original, fromGRPCGo, grpcGoFields)
+}
+
+func copyFields(to, from *stream.Head, names []string) {
+	const maxValue = 256
+	for _, name := range names {
+		if f := from.Fields.Find(name); f != nil {
+			to.Add(name, f.Value[:min(len(f.Value), maxValue)])
+		}
+	}
+}

@@ -1,0 +1,109 @@
+package stream
+
+import "runtime"
+
+// Batch collects the consequences of one goroutine's writes: handlers to call
+// and connections to flush. So one system call carries all that one read brought
+// in. Whoever writes to a connection first flushes it for all who follow, so a
+// goroutine must call Flush before it waits for anything, and must hold no lock
+// that a handler takes. The zero value is ready to use.
+type Batch struct {
+	events []event
+	tasks  []Task
+	dirty  []Flusher
+	shared bool
+}
+
+// Flusher is a connection with output to send.
+type Flusher interface{ Flush(*Batch) }
+
+// Task is work that must not run under a connection's lock.
+type Task interface{ Do() }
+
+type event struct {
+	handler Handler
+	stream  Stream
+	err     error
+	sent    int32
+	closed  bool
+}
+
+// Sent arranges a call of OnSent.
+func (b *Batch) Sent(h Handler, s Stream, n int) { b.add(event{handler: h, stream: s, sent: int32(n)}) }
+
+// Fault arranges a call of OnFault.
+func (b *Batch) Fault(h Handler, s Stream, err error) { b.add(event{handler: h, stream: s, err: err}) }
+
+// Closed arranges a call of OnClose.
+func (b *Batch) Closed(h Handler, s Stream, err error) {
+	b.add(event{handler: h, stream: s, err: err, closed: true})
+}
+
+func (b *Batch) add(e event) {
+	if e.handler != nil {
+		b.events = append(b.events, e)
+	}
+}
+
+// Then arranges a task. It runs before anything is flushed.
+func (b *Batch) Then(t Task) { b.tasks = append(b.tasks, t) }
+
+// Wrote arranges a flush of conn. A shared one carries many streams at once.
+func (b *Batch) Wrote(conn Flusher, shared bool) {
+	b.dirty = append(b.dirty, conn)
+	b.shared = b.shared || shared
+}
+
+// Deliver calls the handlers, which may add events as it goes.
+func (b *Batch) Deliver() {
+	if len(b.events) == 0 && len(b.tasks) == 0 {
+		return
+	}
+	for i := 0; i < len(b.events); i++ {
+		e := b.events[i]
+		b.events[i].handler = nil // so that a panic cannot deliver it twice
+		switch {
+		case e.handler == nil:
+		case e.closed:
+			e.handler.OnClose(b, e.stream, e.err)
+		case e.err != nil:
+			e.handler.OnFault(b, e.stream, e.err)
+		default:
+			e.handler.OnSent(b, e.stream, int(e.sent))
+		}
+	}
+	for _, t := range b.tasks {
+		t.Do()
+	}
+	b.events, b.tasks = recycle(b.events), recycle(b.tasks)
+}
+
+// Flush calls the handlers and writes to the sockets. It does not wait.
+func (b *Batch) Flush() {
+	for b.Deliver(); len(b.dirty) > 0; b.Deliver() {
+		for i := 0; i < len(b.dirty); i++ {
+			b.dirty[i].Flush(b)
+		}
+		b.dirty = recycle(b.dirty)
+	}
+	b.shared = false
+}
+
+// Share is Flush for a reader. If it has written to a shared connection, the
+// readers that woke with it go first, and their bytes join its system call.
+func (b *Batch) Share() {
+	if b.shared {
+		runtime.Gosched()
+	}
+	b.Flush()
+}
+
+// recycle empties a scratch slice, and drops it if a burst has made it too
+// large for every idle connection to keep.
+func recycle[T any](s []T) []T {
+	if cap(s) > 64 {
+		return nil
+	}
+	clear(s)
+	return s[:0]
+}
