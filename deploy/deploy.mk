@@ -21,7 +21,9 @@ ifeq ($(origin IMAGE),file)
 else ifeq ($(notdir $(ENGINE)),podman)
 	@# podman adds to a list that exists, so an earlier build's images would be pushed too.
 	@if $(ENGINE) manifest exists $(push_list); then $(ENGINE) manifest rm $(push_list); fi
-	$(ENGINE) build --platform $(IMAGE_PLATFORMS) --manifest $(push_list) $(image_args)
+	@# Untold, podman 4.3 takes the Go image of each target, and cannot run it.
+	$(ENGINE) build --platform $(IMAGE_PLATFORMS) --manifest $(push_list) \
+		--build-arg BUILDPLATFORM=$$($(ENGINE) info --format '{{.Host.OS}}/{{.Host.Arch}}') $(image_args)
 	$(ENGINE) manifest push --all $(push_list) docker://$(IMAGE)
 else
 	$(ENGINE) buildx build --platform $(IMAGE_PLATFORMS) --push -t $(IMAGE) $(image_args)

@@ -4,6 +4,7 @@ package deploy
 
 import (
 	"crypto/rand"
+	"debug/elf"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,6 +28,30 @@ func TestShippedImage(t *testing.T) {
 	t.Run("contents", func(t *testing.T) { testContents(t, image) })
 	t.Run("pod", func(t *testing.T) { testPod(t, name, image) })
 	t.Run("compose", func(t *testing.T) { testCompose(t, name, image) })
+}
+
+func TestShippedImageIsPushedForTwoArchitectures(t *testing.T) {
+	if !testkit.Full() {
+		t.Skip("it compiles everything for a second architecture: set TEST_FULL=1")
+	}
+	dir, addr := t.TempDir(), "127.0.0.1:"+freePorts(t, 1)[0]
+	writeFile(t, dir+"/registry.yaml", fmt.Sprintf("{version: 0.1, http: {addr: %q}, storage: {inmemory: {}}}", addr))
+	writeFile(t, dir+"/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", addr))
+	t.Setenv("CONTAINERS_REGISTRIES_CONF", dir+"/registries.conf")
+	daemon(t, exec.Command(testkit.Program(t, "docker-registry", "docker-registry"), "serve", dir+"/registry.yaml"))
+	waitFor200(t, addr+"/v2/")
+
+	image := addr + "/splitproxy:v1"
+	output(t, makeCommand("image-push", "IMAGE="+image))
+	for architecture, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		id := output(t, podman("create", "--pull=always", "--arch="+architecture, "--network=none", image))
+		t.Cleanup(func() { output(t, podman("rm", id)) })
+		output(t, podman("cp", id+":/splitproxy", dir+"/"+architecture))
+		binary, err := elf.Open(dir + "/" + architecture)
+		testkit.Check(t, err)
+		equal(t, architecture, binary.Machine, machine)
+		testkit.Check(t, binary.Close())
+	}
 }
 
 func testContents(t *testing.T, image string) {
