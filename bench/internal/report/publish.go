@@ -57,7 +57,7 @@ func fillBlocks(file string, blocks map[string]string) error {
 		if !closed || strings.Contains(old, "<!--") {
 			return fmt.Errorf("%s: %s has no %s", file, start, endOfBlock)
 		}
-		text = before + start + "\n" + block + endOfBlock + after
+		text = before + start + "\n" + block + "\n" + endOfBlock + after
 	}
 	return os.WriteFile(file, []byte(text), 0o644)
 }

@@ -39,7 +39,7 @@ func (r *Report) headline() string {
 		}
 		rows = append(rows, append(row, s.toBest(cpu).times(), s.toBest(p99).times()))
 	}
-	return table(rows)
+	return "With 50 requests in flight, each with an ingress's headers and a 1,500-byte token, on one core (`make bench-docs`):\n\n" + table(rows)
 }
 
 // peerWins lists each figure in which the best peer is ahead in at least three
