@@ -14,7 +14,10 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-const none = "–"
+const (
+	none   = "–"
+	noRows = "Not measured.\n"
+)
 
 // proxies are the kinds that compete: all but no proxy and the TCP copy.
 var proxies = append([]subject.Kind{subject.Splitproxy, subject.MessageMode}, subject.Peers...)
@@ -166,7 +169,7 @@ var plain = strings.NewReplacer(`\`, `\\`, "|", `\|`, "*", `\*`, "<", `\<`, "[",
 // table pads its cells, so that it also reads well in a terminal.
 func table(rows [][]string) string {
 	if len(rows) < 2 {
-		return "Not measured.\n"
+		return noRows
 	}
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {

@@ -100,7 +100,9 @@ func (t target) verdict(figure spread, failures int) string {
 // Targets returns a table of verdicts for each splitproxy in frame mode.
 func (r *Report) Targets() (text string) {
 	for _, name := range r.ownNames() {
-		text += fmt.Sprintf("## Targets for %s\n\n%s\n", plain(name), r.targetTable(name))
+		if verdicts := r.targetTable(name); verdicts != noRows {
+			text += fmt.Sprintf("## Targets for %s\n\n%s\n", plain(name), verdicts)
+		}
 	}
 	return text
 }
