@@ -37,6 +37,8 @@ func TestInPlaceThePortBehavesAsArgoCDsDid(t *testing.T) {
 	t.Run("with TLS", func(t *testing.T) {
 		p := runInPlace(t, binary, true, "")
 		equal(t, "call before any certificate exists", p.call(t, &tls.Config{InsecureSkipVerify: true}), codes.OK)
+		equal(t, "plaintext call", p.call(t, nil), codes.PermissionDenied)
+		equal(t, "readiness probe", probeAsKubelet(t, p.addr), []string{"http 307 Temporary Redirect", "https 200 OK"})
 
 		for _, secret := range []string{"argocd-secret", "argocd-server-tls"} {
 			ca := testkit.NewCA(t)
