@@ -80,7 +80,7 @@ func (c *Conn) readResponse(in []byte) (int, error) {
 	if n := c.skipBlanks(in); n > 0 {
 		return n, nil
 	}
-	text, n, whole, err := c.block.take(in)
+	text, n, whole, err := c.takeHead(in, parseStatusLine)
 	if !whole {
 		return n, err
 	}

@@ -28,6 +28,7 @@ type Conn struct {
 	inputHeld budget.Input
 	blanks    int  // bytes of empty lines before this head
 	awaiting  bool // a client that expects 100 Continue has yet to send its body
+	atEOF     bool // the peer's FIN has been read, and Consume has yet to act on it
 
 	mu         sync.Mutex
 	out        socket.Output
@@ -38,7 +39,7 @@ type Conn struct {
 	eof        bool
 	away       bool // the socket is not ours: Run has returned
 	retiring   bool
-	used       bool
+	used       bool // there has been a request before the next
 	closeErr   error
 	outputHeld budget.Account
 }
@@ -62,9 +63,8 @@ func (c *Conn) Run() error {
 	c.sock.QueueWrites(c.moved)
 	err := c.sock.Pump(c)
 	if errors.Is(err, io.EOF) {
-		if err = c.onEOF(); err == nil {
-			err = c.sock.Pump(c)
-		}
+		c.atEOF = true
+		err = c.sock.Pump(c)
 	}
 
 	c.mu.Lock()

@@ -31,10 +31,10 @@ func appendRequest(p []byte, head *stream.Head, length int64) []byte {
 		p = appendLine(p, "Host", cmp.Or(head.Authority, "localhost"))
 	}
 	p, stated := appendFields(p, head, length)
-	switch {
+	switch reframed := head.Version == stream.HTTP2 || head.Length < 0; {
 	case length < 0:
 		p = append(p, chunkedLine...)
-	case !stated && (length > 0 || head.Version == stream.HTTP2 && expectsContent(method)):
+	case !stated && (length > 0 || reframed && expectsContent(method)):
 		p = appendLength(p, "Content-Length", length)
 	}
 	if head.Method == http.MethodConnect {

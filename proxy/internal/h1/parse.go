@@ -129,18 +129,22 @@ func parseAbsolute(target string, head *stream.Head) error {
 	return nil
 }
 
-func parseResponse(text string, head *stream.Head) (h hop, err error) {
-	line, text := cutLine(text)
+func parseStatusLine(line string, head *stream.Head) (err error) {
 	version, line, _ := strings.Cut(line, " ")
 	status, phrase, _ := strings.Cut(strings.TrimLeft(line, " "), " ")
 	if head.Version, err = parseVersion(version, errStatusLine); err != nil {
-		return h, err
+		return err
 	}
 	head.Status, _ = strconv.Atoi(status)
 	if head.Phrase = phrase; len(status) != 3 || head.Status < http.StatusContinue || !stream.ValidValue(phrase) {
-		return h, errStatusLine
+		return errStatusLine
 	}
-	if err := cmp.Or(h.parseFields(text, head), h.frame(head)); err != nil {
+	return nil
+}
+
+func parseResponse(text string, head *stream.Head) (h hop, err error) {
+	line, text := cutLine(text)
+	if err := cmp.Or(parseStatusLine(line, head), h.parseFields(text, head), h.frame(head)); err != nil {
 		return h, err
 	}
 	if head.Status == http.StatusSwitchingProtocols || head.Status == http.StatusUpgradeRequired {

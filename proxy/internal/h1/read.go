@@ -11,6 +11,12 @@ import (
 
 // Consume implements socket.Consumer.
 func (c *Conn) Consume() (socket.Next, error) {
+	if c.atEOF {
+		c.atEOF = false
+		if err := c.onEOF(); err != nil {
+			return socket.More, err
+		}
+	}
 	if c.sock.Overdue() {
 		c.onAlarm()
 	}
@@ -96,6 +102,19 @@ func (c *Conn) skipBlanks(in []byte) (n int) {
 	return n
 }
 
+// takeHead is block.take, except that a bad first line ends the head. A peer that
+// does not speak HTTP may never send an empty one.
+func (c *Conn) takeHead(in []byte, parseFirst func(string, *stream.Head) error) (text string, n int, whole bool, err error) {
+	checked := c.block.line > 0
+	if text, n, whole, err = c.block.take(in); !checked && c.block.line > 0 {
+		first, _ := cutLine(stream.Lend(c.block.partial))
+		if parseFirst(first, new(stream.Head)) != nil {
+			return c.block.abandon(), n, true, nil
+		}
+	}
+	return text, n, whole, err
+}
+
 func (c *Conn) readBody(in []byte) (int, error) {
 	if c.awaiting {
 		c.awaiting = false
@@ -166,7 +185,6 @@ func (c *Conn) onEOF() error {
 	switch {
 	case tunnel:
 		s.handler.OnData(&c.batch, s, nil, true)
-		c.Flush(&c.batch)
 	case c.server == nil && c.body.state != untilClose:
 		return errCutShort
 	case c.server == nil:
@@ -178,6 +196,9 @@ func (c *Conn) onEOF() error {
 	default:
 		s.handler.OnHangUp(&c.batch, s)
 	}
-	c.batch.Flush()
+	c.mu.Lock()
+	s.toldEOF = true
+	c.mu.Unlock()
+	c.Flush(&c.batch) // which closes a tunnel whose other half has ended
 	return nil
 }

@@ -60,9 +60,12 @@ func (c *Conn) readRequest(in []byte) (int, error) {
 		return 0, stream.ErrHandover
 	}
 	if n := c.skipBlanks(in); n > 0 {
+		if !c.used { // later ones may only trail a body
+			c.sock.SetAlarm(c.server.HeaderTimeout)
+		}
 		return n, nil
 	}
-	text, n, whole, err := c.block.take(in)
+	text, n, whole, err := c.takeHead(in, parseRequestLine)
 	if whole || err != nil {
 		c.accept(text, in[n:], err)
 		return n, nil
@@ -103,7 +106,7 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 	c.mu.Lock()
 	stopped := c.closeErr != nil
 	if !stopped {
-		c.current, c.begun = s, false
+		c.current, c.begun, c.used = s, false, true
 	}
 	c.mu.Unlock()
 	if stopped {

@@ -31,6 +31,7 @@ type Stream struct {
 	ending    bool // our end is written, if not yet sent
 	tunnel    bool
 	hungUp    bool // our FIN is sent, or goes once all before it has
+	toldEOF   bool // the handler knows of the peer's FIN, so OnClose cannot overtake that
 	last      bool // the connection ends with this stream
 	final     bool // the client has said that nothing follows, and nothing has
 	done      bool
@@ -176,7 +177,7 @@ func (s *Stream) onFlushed(b *stream.Batch) {
 func (s *Stream) complete() bool {
 	c := s.conn
 	if s.tunnel {
-		return s.hungUp && c.eof && c.out.Empty()
+		return s.hungUp && s.toldEOF && c.out.Empty()
 	}
 	return s.ending && c.server != nil && c.out.Empty()
 }
@@ -202,11 +203,7 @@ func (s *Stream) Reset(b *stream.Batch, _ stream.Reason) {
 }
 
 func (s *Stream) reset(b *stream.Batch) {
-	c := s.conn
-	c.stop(errAbandoned)
-	if c.server != nil && s.http10 && s.remaining < 0 {
-		c.sock.Abort() // a FIN would mark the end of this body
-	}
+	s.conn.stop(errAbandoned)
 	s.close(b, errAbandoned)
 }
 
@@ -241,6 +238,9 @@ func (s *Stream) close(b *stream.Batch, err error) {
 	}
 	c := s.conn
 	s.done, c.current = true, nil
+	if s.http10 && s.remaining < 0 && !s.complete() {
+		c.sock.Abort() // a FIN would mark the end of this body
+	}
 	if s.silence != nil {
 		s.silence.Stop()
 	}
