@@ -99,11 +99,15 @@ func (c *call) Release(b *stream.Batch, n int) { c.Accepted.Release(b, c.left(&c
 func (c *call) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
 	c.status, c.response.gzip = head.Status, usesGzip(head)
 	native := head.Status == http.StatusOK && grpcwire.Is(head.Fields.Get("content-type"), grpcwire.Native)
-	if stated := head.Fields.Find("grpc-status") != nil; !stated && (end || !native) {
-		// Something that is no gRPC server has answered.
+	// In either case, something that is no gRPC server has answered.
+	switch stated := head.Fields.Find("grpc-status"); {
+	case stated == nil && (end || !native):
 		f := &fault.Fault{Code: grpcwire.CodeOfHTTP(head.Status), Cause: "the backend answered in HTTP, with no gRPC status"}
 		head, end = f.TrailersOnly(""), true
 		b.Fault(c.Handler, c, f)
+	case !end && !native:
+		end = true
+		b.Fault(c.Handler, c, &fault.Fault{Code: grpcwire.ParseStatus(stated.Value), Cause: "the backend's body is not gRPC"})
 	}
 	head.Status, head.Length = http.StatusOK, stream.UnknownLength
 	head.Fields = head.Fields.Without("content-type", "content-length", "trailer")
@@ -150,12 +154,13 @@ func (c *call) OnSent(b *stream.Batch, _ stream.Stream, n int) {
 
 // WriteTrailers sends them as the last message, which cannot begin inside another.
 func (c *call) WriteTrailers(b *stream.Batch, trailers stream.Fields) {
-	if c.inside {
-		c.Accepted.Reset(b, stream.Broken)
-		return
-	}
 	if c.oversize {
 		trailers = fault.MessageSize.Trailers()
+	}
+	// The client cannot see that a prefix was cut, since it has had none of it.
+	if c.inside || !c.response.scanner.Between() && grpcwire.ParseStatus(trailers.Get("grpc-status")) == codes.OK {
+		c.Accepted.Reset(b, stream.Broken)
+		return
 	}
 	var lines []byte
 	for _, f := range trailers {
