@@ -10,8 +10,12 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// passageField names a call's passage to the exit.
-const passageField = "splitproxy-passage"
+const (
+	// passageField names a call's passage to the exit.
+	passageField = "splitproxy-passage"
+	// passageMethod stands in for the target, which is metadata like the rest.
+	passageMethod = "/splitproxy.Passage/Call"
+)
 
 // Ordinary metadata is part of a call's fixed cost, and is not charged.
 const freeMetadata = 16 << 10
@@ -130,9 +134,9 @@ var grpcGoFields = []string{"grpc-encoding", "grpc-accept-encoding", "grpc-timeo
 
 // outline returns as much of a head as grpc-go needs.
 func outline(head *stream.Head) *stream.Head {
-	slim := &stream.Head{Method: head.Method, Scheme: head.Scheme, Target: head.Target, Upgrade: head.Upgrade, Status: head.Status}
+	slim := &stream.Head{Method: head.Method, Scheme: head.Scheme, Upgrade: head.Upgrade, Status: head.Status}
 	if head.Method != "" {
-		slim.Authority = "backend"
+		slim.Authority, slim.Target = "backend", passageMethod
 	}
 	if grpcwire.Is(head.Fields.Get("content-type"), grpcwire.Native) {
 		slim.Add("content-type", grpcwire.Native)

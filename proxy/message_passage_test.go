@@ -1,0 +1,51 @@
+package proxy_test
+
+import (
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// A server on net/http routes by the path alone, and keeps such a call open.
+func TestOpenCallsHoldNothingOfALongTarget(t *testing.T) {
+	const calls, size = 40, 200 * kib
+	r := messageMode.start(t, scriptedBackend)
+	peer := r.peer()
+	target := "/test/Call?" + strings.Repeat("x", size)
+	var backend *testkit.Peer
+	before := liveHeap()
+	for range calls {
+		call := peer.Open(testkit.CallFields(target), false)
+		if backend == nil {
+			backend = r.backendPeer()
+		}
+		received := acceptCall(backend)
+		wantEqual(t, "the target arrives", received.Headers.Get(":path") == target, true)
+		received.SendHeaders(replyFields, false).Headers = testkit.Fields{}
+		call.WaitHeaders()
+	}
+	wantAtMost(t, "growth of the heap", liveHeap()-before, calls*size/2)
+}
+
+// A reply that fails in the proxy ends grpc-proxy's copy while the backend's
+// stream is open. grpc-proxy then reads that stream's trailers, which the race
+// detector catches if grpc-go is writing them.
+func TestAFailedReplyDoesNotRaceWithItsTrailers(t *testing.T) {
+	t.Parallel()
+	r := messageMode.start(t, func(r *rig) { r.config.MaxMessageSize = kib })
+	r.backend.HandleGRPC("/test/Large", func(stream grpc.ServerStream) error {
+		stream.SetTrailer(map[string][]string{"x-trailer": {"1"}})
+		return stream.SendMsg(make([]byte, 2*kib))
+	})
+	client, ctx := r.grpcClient(), testkit.Context(t)
+	together(t, 8, 200, func(int) error {
+		err := client.Invoke(ctx, "/test/Large", []byte{}, new([]byte), grpc.UseCompressor("gzip"))
+		if err == nil || !strings.Contains(err.Error(), "SPLITPROXY_MAX_MESSAGE_SIZE") {
+			t.Errorf("got %v, want the refusal", err)
+		}
+		return nil
+	})
+}
