@@ -20,12 +20,26 @@ const (
 type accessLine struct{ peer, client, method, host, path, requestID, traceID string }
 
 func (l *accessLine) fill(client *origin.Client, head *stream.Head) {
-	path, _, _ := strings.Cut(head.Target, "?") // queries carry tokens
+	host, path := withoutSecrets(head)
 	*l = accessLine{
 		peer: client.IP, client: client.Address(head),
-		method: clip(head.Method, maxLoggedWord), host: clip(head.Authority, maxLoggedHost), path: clip(path, maxLoggedPath),
+		method: clip(head.Method, maxLoggedWord), host: clip(host, maxLoggedHost), path: clip(path, maxLoggedPath),
 		requestID: clip(head.Fields.Get("x-request-id"), maxLoggedWord), traceID: traceID(head.Fields.Get("traceparent")),
 	}
+}
+
+// withoutSecrets leaves out the parts of a URL that carry tokens and passwords.
+// The head of a refused request may have a whole URL as its target.
+func withoutSecrets(head *stream.Head) (host, path string) {
+	afterUser := func(s string) string { return s[strings.LastIndexByte(s, '@')+1:] }
+	path = head.Target
+	if end := strings.IndexAny(path, "?#"); end >= 0 {
+		path = path[:end]
+	}
+	if !strings.HasPrefix(path, "/") {
+		path = afterUser(path)
+	}
+	return afterUser(head.Authority), path
 }
 
 func clip(s string, limit int) string { return strings.Clone(s[:min(len(s), limit)]) }
