@@ -170,7 +170,9 @@ func (c *fromBackend) OnHead(b *stream.Batch, s stream.Stream, head *stream.Head
 		return
 	}
 	if !head.Interim() {
-		x.record.Answered()
+		if head.Version != stream.Local {
+			x.record.Answered()
+		}
 		x.outcome.noteHead(head, x.protocol)
 		if !messages {
 			x.inspect(head)

@@ -19,6 +19,7 @@ type outcome struct {
 	code              codes.Code
 	status            int16 // zero until the response has begun
 	stated            bool  // code is the backend's
+	native            bool  // the response's body is gRPC's
 	left              bool  // the client did not stay for the end
 	leftEarly         bool  // nor, if it left, for the beginning
 }
@@ -27,6 +28,7 @@ func (o *outcome) noteHead(head *stream.Head, protocol observe.Protocol) {
 	o.status = int16(head.Status)
 	if protocol <= observe.GRPCWeb {
 		o.noteStatus(head.Fields)
+		o.native = grpcwire.Is(head.Fields.Get("content-type"), grpcwire.Native)
 	}
 }
 
@@ -80,5 +82,5 @@ func (o *outcome) served(result observe.Result) bool {
 			return true
 		}
 	}
-	return o.status == http.StatusOK && o.bytesOut > 0 && o.grpcWeb == nil
+	return o.status == http.StatusOK && o.bytesOut > 0 && o.native && o.grpcWeb == nil
 }
