@@ -63,11 +63,15 @@ func (p *Proxy) admit(conn net.Conn, port origin.Port) {
 	}
 	p.observer.Connections.Inc()
 	go func() {
-		if p.learnPeer(c) {
-			p.serve(c)
-		} else {
-			_ = conn.Close()
+		// A Pump has its own guard. This is for the handshake and the close.
+		if crash := socket.Guard(func() {
+			if p.learnPeer(c) {
+				p.serve(c)
+			}
+		}); crash != nil {
+			p.noteEnd(c, crash)
 		}
+		_ = c.sock.Close()
 		p.observer.Connections.Dec()
 		p.clients.remove(c)
 	}()

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/backend"
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
@@ -28,6 +29,8 @@ type client struct {
 	sock   *socket.Conn
 	origin origin.Client
 	web    backend.Session
+
+	handshake budget.Account
 
 	// These are under clients.mu.
 	session session       // nil until the protocol is known

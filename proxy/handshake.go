@@ -6,12 +6,31 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 
 	"go.uber.org/zap"
 	"golang.org/x/net/http2"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
+
+// chargeHandshake returns a function that charges c for an outsized handshake.
+// crypto/tls collects each message whole, in a buffer that doubles and that it
+// keeps for as long as the connection.
+func (p *Proxy) chargeHandshake(c *client) func(n int) {
+	const ordinary = 16 << 10
+	c.handshake.Open(p.budget, budget.Queued, budget.OwnerFunc(sync.OnceFunc(func() {
+		p.noteLimit(stream.LimitBudget)
+		_ = c.sock.Close()
+	})))
+	total := 0
+	return func(n int) {
+		total += n
+		c.handshake.Set(2 * max(0, total-ordinary))
+	}
+}
 
 // refuseTLS answers a hello in plaintext, which a TLS client reports more
 // clearly than a bare close.

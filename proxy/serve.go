@@ -19,6 +19,7 @@ const maxStreams = 4096
 func (p *Proxy) serve(c *client) {
 	c.web.Join(p.paths.http1)
 	defer c.web.Close()
+	defer c.handshake.Set(0)
 	isHTTP2, err := p.sniff(c, p.tls)
 	switch {
 	case err != nil:
@@ -26,6 +27,9 @@ func (p *Proxy) serve(c *client) {
 		err = p.serveBoth(c)
 	default:
 		err = p.run(c, p.newHTTP1(c, false))
+	}
+	if crash := c.sock.Crash(); crash != nil {
+		err = crash
 	}
 	_ = c.sock.Close()
 	p.noteEnd(c, err)

@@ -30,7 +30,7 @@ func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
 		case len(first) > 0 && first[0] == tlsHandshake && p.config.RefuseTLS:
 			err = refuseTLS(sock)
 		case len(first) > 0 && first[0] == tlsHandshake && !sock.Secure():
-			err = sock.AcceptTLS(config, deadline)
+			err = sock.AcceptTLS(config, deadline, p.chargeHandshake(c))
 			p.noteUnadmitted(c, err)
 		case bytes.HasPrefix(first, preface):
 			return true, checkHTTP2Cipher(sock)

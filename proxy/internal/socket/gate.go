@@ -108,8 +108,9 @@ func (g *gate) firstLane() (first lane) {
 
 // AcceptTLS is StartTLS for a server, taking turns with other work. The deadline
 // is the one that the caller has set. It moves back by the time spent in line.
-func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Time) error {
-	paced := &pacedWire{wire: &c.wire, deadline: deadline, lane: newClient}
+// It tells received of the bytes that the handshake reads.
+func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Time, received func(n int)) error {
+	paced := &pacedWire{wire: &c.wire, deadline: deadline, lane: newClient, received: received}
 	defer paced.finish()
 	return c.StartTLS(context.Background(), func(net.Conn, *tls.Config) *tls.Conn { return tls.Server(paced, config) }, config)
 }
@@ -127,11 +128,20 @@ type pacedWire struct {
 	*wire
 	deadline         time.Time // zero if there is none
 	lane             lane      // for the next turn
+	received         func(n int)
 	turns            int
 	inTurn, finished bool
 }
 
 func (w *pacedWire) Read(p []byte) (int, error) {
+	n, err := w.readInTurn(p)
+	if w.received != nil {
+		w.received(n)
+	}
+	return n, err
+}
+
+func (w *pacedWire) readInTurn(p []byte) (int, error) {
 	if w.finished || w.inTurn && len(w.unread) > 0 {
 		return w.wire.Read(p)
 	}
@@ -171,7 +181,7 @@ func (w *pacedWire) endTurn() {
 
 func (w *pacedWire) finish() {
 	w.endTurn()
-	w.finished = true
+	w.finished, w.received = true, nil
 }
 
 // checkPeer returns an error, without waiting, if the connection has been closed.

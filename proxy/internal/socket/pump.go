@@ -78,6 +78,20 @@ type Panic struct{ Text, Stack string }
 
 func (p *Panic) Error() string { return "panic: " + p.Text }
 
+// Guard runs f, and returns its panic if it has one.
+func Guard(f func()) (crash *Panic) {
+	defer func() {
+		if value := recover(); value != nil {
+			crash = &Panic{fmt.Sprint(value), string(debug.Stack())}
+		}
+	}()
+	f()
+	return nil
+}
+
+// Crash returns the panic of a queued write, which has closed the connection.
+func (c *Conn) Crash() *Panic { return c.wire.crash.Load() }
+
 // Pump feeds consumer until either fails. It stays inside one call of
 // RawConn.Read for as long as it can, because each new call forgets that the
 // socket became readable, and so must begin with a read.

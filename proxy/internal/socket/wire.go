@@ -36,6 +36,7 @@ type wire struct {
 
 	corked, ended atomic.Bool
 	written       atomic.Int64
+	crash         atomic.Pointer[Panic]
 
 	mu         sync.Mutex
 	writing    transfer
@@ -202,7 +203,10 @@ func (w *wire) drain() {
 		part := w.backlog[0]
 		w.backlog[0], w.backlog = nil, w.backlog[1:]
 		w.mu.Unlock()
-		_, _ = w.Conn.Write(part)
+		if crash := Guard(func() { _, _ = w.Conn.Write(part) }); crash != nil {
+			w.crash.Store(crash)
+			_ = w.Close()
+		}
 		w.mu.Lock()
 		more = w.backlogged.Add(-int64(len(part))) > 0
 		moved := w.moved
