@@ -59,19 +59,22 @@ func TestFullLimitsFitTheMemoryLimit(t *testing.T) {
 			}
 			streams := make([]*testkit.Stream, calls)
 			for i := range streams {
-				streams[i] = peers[i%len(peers)].Open(testkit.CallFields(testkit.WatchMethod), false).WaitHeaders()
+				streams[i] = awake(peers[i%len(peers)]).Open(testkit.CallFields(testkit.WatchMethod), false).WaitHeaders()
 			}
 			if open := backend.Counts().Open; open != calls+webRequests {
 				t.Fatalf("%d calls and requests are open, want %d", open, calls+webRequests)
 			}
 
 			refused(t, "SPLITPROXY_MAX_CALLS", func() string {
-				return peers[0].Do(testkit.CallFields(testkit.EchoMethod), nil).Final().Get("grpc-message")
+				return awake(peers[0]).Do(testkit.CallFields(testkit.EchoMethod), nil).Final().Get("grpc-message")
 			})
 			refused(t, "SPLITPROXY_MAX_WEB_REQUESTS", func() string {
-				return string(peers[0].Do(testkit.WebFields("GET", "/"), nil).Body)
+				return string(awake(peers[0]).Do(testkit.WebFields("GET", "/"), nil).Body)
 			})
 			refused(t, "SPLITPROXY_MAX_CONNECTIONS", func() string { return replyToNewConnection(t, proxy.Web) })
+			for _, peer := range peers {
+				_ = peer.Conn.SetDeadline(time.Time{})
+			}
 			if mode == "message" {
 				streams = fillMessages(proxy, streams)
 			}
@@ -110,6 +113,12 @@ func TestCompressedMessagesAreNotAllInflatedAtOnce(t *testing.T) {
 	}
 	// The budget, the message being inflated, and the garbage of both.
 	wantPeakUnder(t, proxy, 6*defaults.MessageBudget)
+}
+
+// awake renews a deadline that may have passed while the other peers had their turn.
+func awake(peer *testkit.Peer) *testkit.Peer {
+	_ = peer.Conn.SetDeadline(time.Now().Add(testkit.Patience))
+	return peer
 }
 
 func dialTLS(t *testing.T, addr, protocol string) net.Conn {
@@ -165,6 +174,7 @@ func fillMessages(proxy *sidecar, streams []*testkit.Stream) []*testkit.Stream {
 func fillBuffers(proxy *sidecar, peers []*testkit.Peer, streams []*testkit.Stream) {
 	message := testkit.Message(make([]byte, 8<<10))
 	for i, stream := range streams {
+		awake(peers[i%len(peers)])
 		for stream.Window() >= len(message) && !stream.Ended && !stream.Reset {
 			stream.Send(message, false)
 			peers[i%len(peers)].Sync()
