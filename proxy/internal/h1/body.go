@@ -55,9 +55,12 @@ func (d *body) next(in []byte) (data []byte, n int, err error) {
 		return in, len(in), nil
 	case counted, chunkData:
 		data = in[n:][:min(int64(len(in)-n), d.remaining)]
-		if d.remaining -= int64(len(data)); d.remaining == 0 && d.state == counted {
+		d.remaining -= int64(len(data))
+		switch {
+		case d.remaining > 0:
+		case d.state == counted:
 			d.state = ended
-		} else if d.remaining == 0 {
+		default:
 			d.state = chunkDataCR
 		}
 	}

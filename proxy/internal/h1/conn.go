@@ -39,7 +39,7 @@ type Conn struct {
 	eof        bool
 	away       bool // the socket is not ours: Run has returned
 	retiring   bool
-	used       bool // there has been a request before the next
+	used       bool // it has carried a request
 	closeErr   error
 	outputHeld budget.Account
 }

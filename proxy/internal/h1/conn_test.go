@@ -24,7 +24,7 @@ func connect(t *testing.T, begin func(*socket.Conn, *budget.Budget) *Conn) (*Con
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	peer, err := net.Dial("tcp", listener.Addr().String())
 	if err != nil {
 		t.Fatal(err)
@@ -195,5 +195,18 @@ func TestPanicAtTheEndOfInputCostsOneConnection(t *testing.T) {
 	}}).Run()
 	if _, ok := errors.AsType[*socket.Panic](err); !ok {
 		t.Errorf("ended with %v", err)
+	}
+}
+
+// The fuzzer's inputs never grow this large.
+func TestHeadLimitHoldsHoweverItIsSplit(t *testing.T) {
+	const start, end = "GET / HTTP/1.1\r\nHost: a\r\nA: ", "\r\n\r\n"
+	for over, want := range []error{nil, stream.LimitHeaderSize} {
+		input := []byte(start + strings.Repeat("a", stream.MaxHeadSize-len(start+end)+over) + end)
+		for _, piece := range []uint8{0, 3, 255} {
+			if got := readRequests(t, split(input, 1, piece)); len(got) != 1 || !errors.Is(got[0].err, want) {
+				t.Errorf("%d over the limit, in pieces of kind %d: %.100v", over, piece, got)
+			}
+		}
 	}
 }

@@ -123,7 +123,7 @@ func (m *message) String() string {
 	}
 	var text strings.Builder
 	for _, h := range append(m.interim, m.head) {
-		fmt.Fprintf(&text, "%q %d %d %d %#v\n", []string{h.Method, h.Authority, h.Target, h.Phrase, h.Upgrade}, h.Version, h.Status, h.Length, []stream.Field(h.Fields))
+		fmt.Fprintf(&text, "%q %d %d %d %+v\n", []string{h.Method, h.Authority, h.Target, h.Phrase, h.Upgrade}, h.Version, h.Status, h.Length, h.Fields)
 	}
 	fmt.Fprintf(&text, "%q %+v %t %v", m.body(), m.trailers, m.ended, m.err)
 	return text.String()

@@ -88,7 +88,8 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 		head.Scheme = "https"
 	}
 	hop, err := parseRequest(text, head)
-	if c.body = newBody(hop.chunked, head.Length); refusal != nil {
+	c.body = newBody(hop.chunked, head.Length)
+	if refusal != nil {
 		err = refusal
 	} else if err == nil {
 		err = c.body.check(rest)

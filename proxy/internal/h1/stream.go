@@ -82,7 +82,8 @@ func (s *Stream) write(b *stream.Batch, p []byte) {
 		return
 	}
 	n := len(p)
-	switch c.out.Grow(len(p) + framingRoom); {
+	c.out.Grow(n + framingRoom)
+	switch {
 	case s.chunked:
 		c.out.Bytes = appendChunk(c.out.Bytes, p)
 	case s.tunnel || s.remaining < 0:
@@ -219,7 +220,8 @@ func (s *Stream) checkSilence() {
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s.silent++; c.server != nil && c.sock.Backlog() > 0 || c.server == nil && s.unreleased > 0 {
+	s.silent++
+	if c.server != nil && c.sock.Backlog() > 0 || c.server == nil && s.unreleased > 0 {
 		s.silent = 0
 	}
 	switch {
