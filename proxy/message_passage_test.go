@@ -1,8 +1,10 @@
 package proxy_test
 
 import (
+	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -38,6 +40,7 @@ func TestAFailedReplyDoesNotRaceWithItsTrailers(t *testing.T) {
 	r := messageMode.start(t, func(r *rig) { r.config.MaxMessageSize = kib })
 	r.backend.HandleGRPC("/test/Large", func(stream grpc.ServerStream) error {
 		stream.SetTrailer(map[string][]string{"x-trailer": {"1"}})
+		defer time.Sleep(rand.N(3 * time.Millisecond)) // the trailers must meet the failure
 		return stream.SendMsg(make([]byte, 2*kib))
 	})
 	client, ctx := r.grpcClient(), testkit.Context(t)
