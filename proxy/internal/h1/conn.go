@@ -147,7 +147,7 @@ func (c *Conn) unpark() {
 func (c *Conn) wrote(b *stream.Batch) {
 	if !c.dirty {
 		c.dirty = true
-		b.Wrote(c, false)
+		b.Wrote(c)
 	}
 }
 

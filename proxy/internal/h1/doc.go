@@ -6,7 +6,7 @@
 // writes the framing afresh. Sections named in comments are RFC 9112's, and rules
 // are the main port's, from docs/architecture.md.
 //
-// A connection has one goroutine, its reader, and at most one stream at a time.
+// A connection has one reader, and at most one stream at a time.
 // HTTP/1 has no window, so the reader parks while bytes that it has delivered
 // are unreleased, and the kernel holds back the peer.
 package h1

@@ -10,30 +10,39 @@ import (
 // Everything in this file runs on the reader.
 
 // Consume implements socket.Consumer.
-func (c *Conn) Consume() (socket.Next, error) {
+func (c *Conn) Consume() error {
 	if c.atEOF {
 		c.atEOF = false
 		if err := c.onEOF(); err != nil {
-			return socket.More, err
+			return err
 		}
 	}
 	if c.sock.Overdue() {
 		c.onAlarm()
 	}
-	for {
-		for in := c.sock.Buffered(); len(in) > 0; in = c.sock.Buffered() {
-			n, err := c.read(in)
-			if err != nil {
-				return socket.More, err
-			}
-			c.sock.Discard(n)
-			if c.batch.Deliver(); n == 0 {
-				break
-			}
+	for in := c.sock.Buffered(); len(in) > 0; in = c.sock.Buffered() {
+		n, err := c.read(in)
+		if err != nil {
+			return err
 		}
-		c.sock.Shelve()
-		c.batch.Share()
-		if next, again, err := c.plan(); !again {
+		c.sock.Discard(n)
+		if c.batch.Deliver(); n == 0 {
+			break
+		}
+	}
+	c.sock.Shelve()
+	return nil
+}
+
+// Dispatch implements socket.Consumer.
+func (c *Conn) Dispatch() (socket.Next, error) {
+	for {
+		c.batch.Flush()
+		next, again, err := c.plan()
+		if again {
+			err = c.Consume()
+		}
+		if !again || err != nil {
 			return next, err
 		}
 	}

@@ -1,7 +1,7 @@
 // Package h2 is one HTTP/2 connection, in either role, built for relaying. It
 // knows nothing of gRPC or of pools.
 //
-// A connection has one goroutine, its reader, and a stream has none. The reader
+// A connection has one reader, and a stream has no goroutine. The reader
 // hands each frame to the stream's handler, which typically writes it to a
 // stream of another connection. What the peer's windows or socket will not take
 // is queued and charged to a budget.

@@ -10,14 +10,18 @@ import (
 )
 
 // Consume implements socket.Consumer.
-func (c *Conn) Consume() (socket.Next, error) {
+func (c *Conn) Consume() error {
 	progress, err := c.readFrames()
-	if err != nil {
-		return socket.More, err
+	if err == nil {
+		c.sock.Shelve()
+		c.inputHeld.Set(c.sock.Pinned(), cap(c.block.fragments), progress)
 	}
-	c.sock.Shelve()
-	c.batch.Share()
-	c.inputHeld.Set(c.sock.Pinned(), cap(c.block.fragments), progress)
+	return err
+}
+
+// Dispatch implements socket.Consumer.
+func (c *Conn) Dispatch() (socket.Next, error) {
+	c.batch.Flush()
 	switch {
 	case c.stopped.Load():
 		return socket.More, stream.ErrClosed

@@ -16,7 +16,7 @@ import (
 func (c *Conn) wrote(b *stream.Batch) {
 	if !c.dirty {
 		c.dirty = true
-		b.Wrote(c, true)
+		b.Wrote(c)
 	}
 }
 

@@ -112,12 +112,18 @@ func (c *Conn) AwaitDelivery(timeout time.Duration) (delivered bool) {
 	return false
 }
 
-// Close closes the socket. It never writes and never waits, so it may be called
-// under any lock.
+func (c *Conn) peerState() (state PeerState) {
+	c.wire.control(func(fd uintptr) { state = peerState(fd, c.wire.ended.Load()) })
+	return state
+}
+
+// Close closes the socket. It never writes, so it never waits.
 func (c *Conn) Close() error {
-	if c.closeAfterPump() {
-		return nil
-	}
+	w := c.pump.worker
+	w.mu.Lock()
+	c.pump.closed = true
+	c.wake()
+	w.mu.Unlock()
 	return c.wire.Close()
 }
 

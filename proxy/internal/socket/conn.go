@@ -40,7 +40,7 @@ type Conn struct {
 func New(conn net.Conn) *Conn {
 	c := &Conn{}
 	c.wire.init(conn)
-	c.Conn = &c.wire
+	c.Conn, c.pump.worker = &c.wire, nextWorker()
 	return c
 }
 

@@ -10,13 +10,6 @@ import (
 	"syscall"
 )
 
-// A reader that never has to wait gives way after this much, counting each
-// read as at least readCost bytes.
-const (
-	turnSize = 256 << 10
-	readCost = 8 << 10
-)
-
 // errWouldBlock is temporary, so crypto/tls keeps its state and reads on later.
 var errWouldBlock error = syscall.EAGAIN
 
@@ -27,12 +20,12 @@ type wire struct {
 	net.Conn
 	raw syscall.RawConn // nil for a connection with no descriptor of its own
 
-	unread  []byte
-	polling bool // inside raw.Read, where Read must use pollFD and not wait
-	emptied bool // while polling, a read has taken all that there was
-	thrifty bool // and Read may rely on that
-	pollFD  uintptr
-	turn    int
+	unread   []byte
+	polling  bool // inside raw.Read, where Read must use pollFD and not wait
+	emptied  bool // while polling, a read has taken all that there was
+	thrifty  bool // and Read may rely on that
+	pollFD   uintptr
+	lastRead int
 
 	corked, ended atomic.Bool
 	written       atomic.Int64
@@ -97,25 +90,15 @@ func (w *wire) readNow(fd uintptr, p []byte) (int, error) {
 	n, errno := read(fd, p)
 	switch {
 	case errno == syscall.EAGAIN:
-		w.turn, w.emptied = 0, true
+		w.emptied = true
 		return 0, errWouldBlock
 	case errno != 0:
 		return 0, &net.OpError{Op: "read", Net: "socket", Err: errno}
 	case n == 0:
 		return 0, io.EOF
 	}
-	w.turn += max(n, readCost)
-	w.emptied = n < len(p)
+	w.lastRead, w.emptied = n, n < len(p)
 	return n, nil
-}
-
-// takeTurns keeps a connection that always has bytes ready from starving the
-// rest: Go looks for other ready sockets only when no goroutine can run.
-func (w *wire) takeTurns() {
-	if w.turn >= turnSize {
-		w.turn = 0
-		yieldToNetwork()
-	}
 }
 
 // gather makes Write collect, until scatter.

@@ -1,7 +1,5 @@
 package stream
 
-import "runtime"
-
 // Batch collects the consequences of one goroutine's writes: handlers to call
 // and connections to flush. So one system call carries all that one read brought
 // in. Whoever writes to a connection first flushes it for all who follow, so a
@@ -11,7 +9,6 @@ type Batch struct {
 	events []event
 	tasks  []Task
 	dirty  []Flusher
-	shared bool
 }
 
 // Flusher is a connection with output to send.
@@ -48,11 +45,8 @@ func (b *Batch) add(e event) {
 // Then arranges a task. It runs before anything is flushed.
 func (b *Batch) Then(t Task) { b.tasks = append(b.tasks, t) }
 
-// Wrote arranges a flush of conn. A shared one carries many streams at once.
-func (b *Batch) Wrote(conn Flusher, shared bool) {
-	b.dirty = append(b.dirty, conn)
-	b.shared = b.shared || shared
-}
+// Wrote arranges a flush of conn.
+func (b *Batch) Wrote(conn Flusher) { b.dirty = append(b.dirty, conn) }
 
 // Deliver calls the handlers, which may add events as it goes.
 func (b *Batch) Deliver() {
@@ -86,16 +80,6 @@ func (b *Batch) Flush() {
 		}
 		b.dirty = recycle(b.dirty)
 	}
-	b.shared = false
-}
-
-// Share is Flush for a reader. If it has written to a shared connection, the
-// readers that woke with it go first, and their bytes join its system call.
-func (b *Batch) Share() {
-	if b.shared {
-		runtime.Gosched()
-	}
-	b.Flush()
 }
 
 // recycle empties a scratch slice, and drops it if a burst has made it too

@@ -1,0 +1,35 @@
+package socket
+
+import (
+	"fmt"
+	"runtime/debug"
+)
+
+// Panic is the error of a connection whose code panicked. It costs that
+// connection, not the pod.
+type Panic struct{ Text, Stack string }
+
+func newPanic(value any) *Panic { return &Panic{fmt.Sprint(value), string(debug.Stack())} }
+
+func (p *Panic) Error() string { return "panic: " + p.Text }
+
+// Guard runs f, and returns its panic if it has one.
+func Guard(f func()) (crash *Panic) {
+	defer func() {
+		if value := recover(); value != nil {
+			crash = newPanic(value)
+		}
+	}()
+	f()
+	return nil
+}
+
+// Crash returns the panic of a queued write, which has closed the connection.
+func (c *Conn) Crash() *Panic { return c.wire.crash.Load() }
+
+// contain, when deferred, turns a panic into the pump's error.
+func (c *Conn) contain() {
+	if value := recover(); value != nil {
+		c.pump.err = newPanic(value)
+	}
+}
