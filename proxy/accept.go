@@ -62,17 +62,5 @@ func (p *Proxy) admit(conn net.Conn, port origin.Port) {
 		return
 	}
 	p.observer.Connections.Inc()
-	go func() {
-		// A Pump has its own guard. This is for the handshake and the close.
-		if crash := socket.Guard(func() {
-			if p.learnPeer(c) {
-				p.serve(c)
-			}
-		}); crash != nil {
-			p.noteEnd(c, crash)
-		}
-		_ = c.sock.Close()
-		p.observer.Connections.Dec()
-		p.clients.remove(c)
-	}()
+	go p.greet(c)
 }

@@ -9,30 +9,53 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // maxStreams is for one connection, which may carry all of an ingress's users.
 const maxStreams = 4096
 
-// serve runs a client's connection, in whichever protocols it speaks, to its end.
-func (p *Proxy) serve(c *client) {
-	c.web.Join(p.paths.http1)
-	defer c.web.Close()
-	defer c.handshake.Set(0)
-	isHTTP2, err := p.sniff(c, p.tls)
-	switch {
-	case err != nil:
-	case isHTTP2:
-		err = p.serveBoth(c)
-	default:
-		err = p.run(c, p.newHTTP1(c, false))
+// greet learns who a client is and what it speaks, and has it served.
+func (p *Proxy) greet(c *client) {
+	defer socket.Catch(func(crash error) { p.part(c, crash) })
+	if !p.learnPeer(c) {
+		p.part(c, nil)
+		return
 	}
+	switch isHTTP2, err := p.sniff(c, p.tls); {
+	case err != nil:
+		p.part(c, err)
+	case c.sock.Secure(): // a handshake leaves a large stack, which the connection would keep
+		go p.serve(c, isHTTP2)
+	default:
+		p.serve(c, isHTTP2)
+	}
+}
+
+// serve runs a client's connection, in whichever protocols it speaks, to its end.
+func (p *Proxy) serve(c *client, isHTTP2 bool) {
+	defer socket.Catch(func(crash error) { p.part(c, crash) })
+	c.web.Join(p.paths.http1)
+	if isHTTP2 {
+		p.part(c, p.serveBoth(c))
+	} else {
+		p.part(c, p.run(c, p.newHTTP1(c, false)))
+	}
+}
+
+func (p *Proxy) part(c *client, err error) {
 	if crash := c.sock.Crash(); crash != nil {
 		err = crash
 	}
 	_ = c.sock.Close()
-	p.noteEnd(c, err)
+	c.web.Close()
+	c.handshake.Set(0)
+	if err != nil {
+		p.noteEnd(c, err)
+	}
+	p.observer.Connections.Dec()
+	p.clients.remove(c)
 }
 
 // serveBoth serves a connection that began as HTTP/2. nginx draws it from one

@@ -188,7 +188,11 @@ func (s *Stream) beginResponse(head *stream.Head, end bool) (length int64) {
 
 // onResponseSent completes a stream, and decides whether the connection goes on.
 func (s *Stream) onResponseSent(b *stream.Batch) {
-	switch c := s.conn; {
+	c := s.conn
+	if s.last {
+		_ = c.sock.CloseWrite()
+	}
+	switch {
 	case c.eof && !s.tunnel: // Run finds out whether the client was still there
 		c.stop(errLastResponse)
 		return
@@ -205,14 +209,11 @@ func (s *Stream) onResponseSent(b *stream.Batch) {
 // hangUp closes a client's socket without destroying what it has yet to read (rule 6).
 func (c *Conn) hangUp() {
 	c.sock.BlockWrites(closeTimeout)
-	switch {
-	case errors.Is(c.closeErr, errLastRequest):
+	if errors.Is(c.closeErr, errLastRequest) {
 		c.sock.Finish(lingerTimeout)
-		return
-	case errors.Is(c.closeErr, errLastResponse):
-		_ = c.sock.CloseWrite()
+	} else {
+		c.sock.Linger(lingerTimeout)
 	}
-	c.sock.Linger(lingerTimeout)
 }
 
 // Retire makes the next response the last.

@@ -26,14 +26,10 @@ func (c *Conn) Cork() { c.wire.corked.Store(true) }
 
 // CloseWrite tells the peer that nothing more will be sent.
 func (c *Conn) CloseWrite() error {
-	c.endTLS()
-	return c.wire.closeWrite()
-}
-
-func (c *Conn) endTLS() {
 	if secure, ok := c.Conn.(*tls.Conn); ok {
 		_ = secure.CloseWrite()
 	}
+	return c.wire.closeWrite()
 }
 
 // BlockWrites undoes QueueWrites, and waits up to timeout for the backlog to leave.
@@ -48,7 +44,6 @@ func (c *Conn) BlockWrites(timeout time.Duration) {
 
 // Finish ends a connection whose peer has said that it will send no more.
 func (c *Conn) Finish(timeout time.Duration) {
-	c.endTLS()
 	if c.wire.written.Load() <= shortReply && c.wire.raw != nil && c.Quiet() {
 		_ = c.Close()
 	} else {

@@ -13,6 +13,13 @@ func newPanic(value any) *Panic { return &Panic{fmt.Sprint(value), string(debug.
 
 func (p *Panic) Error() string { return "panic: " + p.Text }
 
+// Catch, when deferred, passes a panic to report.
+func Catch(report func(error)) {
+	if value := recover(); value != nil {
+		report(newPanic(value))
+	}
+}
+
 // Guard runs f, and returns its panic if it has one.
 func Guard(f func()) (crash *Panic) {
 	defer func() {

@@ -54,8 +54,9 @@ type pump struct {
 	err             error
 	next            Next
 	peer            PeerState
-	unconfirmed     bool // bytes or a close may have come that no read has seen
-	consumed        bool
+	unconfirmed     bool          // bytes or a close may have come that no read has seen
+	watched         bool          // the peer's state has been asked since the last read
+	consumed        bool          // the consumer has a part in this round
 	lastRead, alarm time.Duration // zero for never
 	timer           *time.Timer
 

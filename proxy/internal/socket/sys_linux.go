@@ -28,6 +28,8 @@ func write(fd uintptr, p []byte, corked bool) (int, syscall.Errno) {
 	return int(n), errno
 }
 
+func shutDown(fd uintptr) { _, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) }
+
 func isQuiet(fd uintptr) bool {
 	var first byte
 	_, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&first)), 1, unix.MSG_PEEK, 0, 0)

@@ -20,6 +20,8 @@ func withErrno(n int, err error) (int, syscall.Errno) {
 	return n, errno
 }
 
+func shutDown(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_WR) }
+
 func isQuiet(fd uintptr) bool {
 	_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
 	return errors.Is(err, syscall.EAGAIN)

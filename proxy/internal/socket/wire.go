@@ -192,6 +192,9 @@ func (w *wire) drain() {
 		}
 		w.mu.Lock()
 		more = w.backlogged.Add(-int64(len(part))) > 0
+		if !more && w.ended.Load() {
+			_ = w.sendFIN()
+		}
 		moved := w.moved
 		w.mu.Unlock()
 		if !more {
@@ -209,13 +212,24 @@ func (w *wire) setQueueing(moved func()) {
 	w.moved = moved
 }
 
+// closeWrite sends FIN, behind the backlog if there is one.
 func (w *wire) closeWrite() error {
-	conn, ok := w.Conn.(interface{ CloseWrite() error })
-	switch {
-	case !ok:
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, ok := w.Conn.(halfCloser); !ok {
 		return errors.ErrUnsupported
-	case w.ended.Swap(true):
+	}
+	if w.ended.Swap(true) || w.backlogged.Load() > 0 {
 		return nil
 	}
-	return conn.CloseWrite()
+	return w.sendFIN()
+}
+
+type halfCloser interface{ CloseWrite() error }
+
+func (w *wire) sendFIN() error {
+	if w.raw != nil {
+		return w.raw.Control(shutDown)
+	}
+	return w.Conn.(halfCloser).CloseWrite()
 }

@@ -166,6 +166,7 @@ func (c *Conn) take() (n int) {
 	p := &c.pump
 	defer c.contain()
 	before := len(c.unread)
+	// A consumer that is woken first deals with the bytes that it has.
 	if p.err == nil && p.unconfirmed && (!p.consumed || len(c.unread) == 0 || p.next == Park) {
 		if err := c.wire.raw.Control(p.look); err != nil {
 			p.err = err
@@ -182,9 +183,10 @@ func (c *Conn) look(fd uintptr) {
 	p := &c.pump
 	if p.next == Park {
 		state := peerState(fd, c.wire.ended.Load())
-		p.peer, p.consumed = state, p.consumed || state != p.peer
+		p.peer, p.consumed, p.watched = state, p.consumed || state != p.peer, true
 		return
 	}
+	p.watched = false
 	switch err := c.readReady(fd); {
 	case err == nil:
 		p.consumed = true
@@ -208,7 +210,7 @@ func (w *worker) settle(c *Conn) {
 	switch {
 	case p.err != nil:
 		w.end(c)
-	case p.next == Park || !p.unconfirmed:
+	case p.next == Park && p.watched, !p.unconfirmed:
 	case p.next == Rest && emptied && w.busy(p):
 		p.unconfirmed = false
 		w.skip(c)

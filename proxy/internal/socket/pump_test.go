@@ -1,0 +1,152 @@
+package socket
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/splitproxy/splitproxy/internal/testkit"
+)
+
+// consumerFunc does all its work in Dispatch.
+type consumerFunc func() (Next, error)
+
+func (consumerFunc) Consume() error            { return nil }
+func (f consumerFunc) Dispatch() (Next, error) { return f() }
+
+// hidden is a connection with no descriptor, which takes the portable way.
+type hidden struct{ net.Conn }
+
+func pair(t *testing.T) (ours, peer *net.TCPConn) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testkit.Check(t, err)
+	defer func() { _ = listener.Close() }()
+	dialled, err := net.Dial("tcp", listener.Addr().String())
+	testkit.Check(t, err)
+	accepted, err := listener.Accept()
+	testkit.Check(t, err)
+	t.Cleanup(func() { _, _ = dialled.Close(), accepted.Close() })
+	return accepted.(*net.TCPConn), dialled.(*net.TCPConn)
+}
+
+func eachWay(t *testing.T, test func(t *testing.T, c *Conn, peer *net.TCPConn)) {
+	t.Run("worker", func(t *testing.T) {
+		ours, peer := pair(t)
+		test(t, New(ours), peer)
+	})
+	t.Run("alone", func(t *testing.T) {
+		ours, peer := pair(t)
+		test(t, New(hidden{ours}), peer)
+	})
+}
+
+func start(c *Conn, consumer consumerFunc) chan error {
+	ended := make(chan error, 1)
+	go func() { ended <- c.Pump(consumer) }()
+	return ended
+}
+
+// The peer sends each byte from inside the consumer's turn, so the connection is
+// busy, and its last byte and its close come in one wake-up.
+func TestCloseBehindDataIsNoticed(t *testing.T) {
+	for _, reset := range []bool{false, true} {
+		eachWay(t, func(t *testing.T, c *Conn, peer *net.TCPConn) {
+			const total = 20
+			got, sent := 0, 0
+			err := testkit.Receive(t, "the close to be noticed", start(c, func() (Next, error) {
+				got += len(c.Buffered())
+				if c.Discard(len(c.Buffered())); got == sent && sent < total {
+					_, _ = peer.Write([]byte{1})
+					if sent++; sent == total && reset {
+						_ = peer.SetLinger(0)
+					}
+					if sent == total {
+						_ = peer.Close()
+					}
+				}
+				return Rest, nil
+			}))
+			if got != total || errors.Is(err, io.EOF) == reset {
+				t.Errorf("got %d of %d bytes and %v, with reset %v", got, total, err, reset)
+			}
+		})
+	}
+}
+
+func TestResetThatCameBeforeParkingIsNoticed(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux yields the bytes that came before a reset")
+	}
+	ours, peer := pair(t)
+	_, _ = peer.Write([]byte("body"))
+	_ = peer.SetLinger(0)
+	_ = peer.Close()
+	c, errReset := New(ours), errors.New("reset")
+	err := testkit.Receive(t, "the reset to be noticed", start(c, func() (Next, error) {
+		if c.Peer() == PeerReset {
+			return Park, errReset
+		}
+		return Park, nil
+	}))
+	if !errors.Is(err, errReset) {
+		t.Error(err)
+	}
+}
+
+func TestParkedConnectionIsWokenAndClosed(t *testing.T) {
+	eachWay(t, func(t *testing.T, c *Conn, _ *net.TCPConn) {
+		turns := make(chan struct{}, 16)
+		ended := start(c, func() (Next, error) {
+			turns <- struct{}{}
+			return Park, nil
+		})
+		testkit.Receive(t, "the first turn", turns)
+		c.Wake()
+		testkit.Receive(t, "a turn after Wake", turns)
+		testkit.Check(t, c.Close())
+		if err := testkit.Receive(t, "the pump to end", ended); !errors.Is(err, net.ErrClosed) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestPanicEndsOnlyItsConnection(t *testing.T) {
+	eachWay(t, func(t *testing.T, c *Conn, _ *net.TCPConn) {
+		for range 2 {
+			err := testkit.Receive(t, "the pump to end", start(c, func() (Next, error) { panic("oops") }))
+			if crash, ok := errors.AsType[*Panic](err); !ok || !strings.Contains(crash.Stack, "pump_test.go") {
+				t.Errorf("got %v, want the panic and its stack", err)
+			}
+		}
+	})
+}
+
+// crypto/tls holds back records that the socket no longer shows.
+func TestEveryRecordOfABurstIsRead(t *testing.T) {
+	eachWay(t, func(t *testing.T, c *Conn, peer *net.TCPConn) {
+		const records, size = 300, 1000
+		ca := testkit.NewCA(t)
+		go func() {
+			client := tls.Client(peer, &tls.Config{RootCAs: ca.Pool, ServerName: "127.0.0.1"})
+			for range records {
+				_, _ = client.Write(make([]byte, size))
+			}
+		}()
+		testkit.Check(t, c.StartTLS(testkit.Context(t), tls.Server, &tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}}))
+		got := 0
+		err := testkit.Receive(t, "every record", start(c, func() (Next, error) {
+			got += len(c.Buffered())
+			if c.Discard(len(c.Buffered())); got == records*size {
+				return Rest, io.EOF
+			}
+			return Rest, nil
+		}))
+		if got != records*size {
+			t.Errorf("got %d bytes and %v", got, err)
+		}
+	})
+}
