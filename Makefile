@@ -21,6 +21,7 @@ demo: build ## run the proxy on loopback in front of a demo server
 # Most tests wait on sockets and timers, so more of them run at once than there are cores.
 test: ## run the tests, with the race detector where a C compiler exists
 	@$(call each-module,go test $(RACE) -parallel 12 ./...)
+	@go test -run TestAllocations ./proxy
 
 test-full: ## run the tests at full size: 100,000 requests, 1 GiB streams
 	TEST_FULL=1 go test -p 1 -timeout 40m ./...

@@ -174,3 +174,31 @@ func TestClosedH2CKeepsNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestWakeServesWaitersDuringADial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &backend{limit: 2}
+		p := NewH2C(b.dial)
+		defer p.Close()
+		first := b.start(p, 2)
+		b.mu.Lock()
+		b.frozen = true
+		b.mu.Unlock()
+		// One takes the frozen connection's only sure place, and the rest wait for it.
+		waiting := []*call{{backend: b}, {backend: b}, {backend: b}, {backend: b}}
+		for _, w := range waiting {
+			_, _ = p.Wait(w)
+		}
+		time.Sleep(time.Second)
+		b.mu.Lock()
+		first[0].conn.streams = 0
+		b.mu.Unlock()
+		p.Wake()
+		synctest.Wait()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if waiting[1].conn != first[0].conn || waiting[2].conn != first[0].conn || waiting[3].outcomes != 0 {
+			t.Fatal("the two places that became free did not go to the two oldest waiters")
+		}
+	})
+}

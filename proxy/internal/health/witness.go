@@ -129,7 +129,7 @@ func (w *witness) speaksFirst() bool {
 	_ = w.sock.SetDeadline(time.Now().Add(moment / 2))
 	_ = w.sock.Fill()
 	_ = w.sock.SetDeadline(time.Now().Add(answerTimeout))
-	return !w.sock.Quiet() && len(w.sock.Buffered()) > 0
+	return w.sock.Readable() && len(w.sock.Buffered()) > 0
 }
 
 // stands reports whether the server still keeps the connection. It asks the socket
@@ -139,7 +139,7 @@ func (w *witness) stands() bool {
 		return false
 	}
 	_ = w.sock.SetDeadline(time.Now().Add(answerTimeout))
-	for !w.sock.Quiet() {
+	for w.sock.Readable() {
 		if w.framer == nil {
 			return false
 		}

@@ -34,6 +34,9 @@ type Conn struct {
 	buffer  *[BufferSize]byte
 	unread  []byte // within buffer, unless shelved
 	readErr error  // came behind the buffered bytes
+
+	peek  func(fd uintptr) // bound once, because a closure for each request would allocate
+	quiet bool
 }
 
 // New wraps conn.
@@ -146,6 +149,9 @@ func (c *Conn) readMore() error {
 // Read returns the buffered bytes first.
 func (c *Conn) Read(p []byte) (int, error) {
 	defer c.Shelve()
+	if len(c.unread) == 0 && c.readErr != nil {
+		return 0, c.readErr
+	}
 	if len(c.unread) == 0 {
 		return c.Conn.Read(p)
 	}
@@ -164,12 +170,25 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return n, errors.Join(err, c.wire.scatter())
 }
 
+// Readable reports, without waiting, whether Read has bytes or an error to return.
+func (c *Conn) Readable() bool {
+	waiting := false
+	if len(c.unread) == 0 && c.wire.raw != nil {
+		c.wire.control(func(fd uintptr) { waiting = wouldBlock(c.readReady(fd)) })
+	}
+	return !waiting
+}
+
 // Quiet reports, without waiting, whether the peer has neither sent nor closed.
-// It asks the socket itself, so any goroutine may call it.
+// It asks the socket itself, so its caller need not be the reader, but there may
+// be only one at a time.
 func (c *Conn) Quiet() bool {
-	quiet := c.wire.raw == nil
-	c.wire.control(func(fd uintptr) { quiet = isQuiet(fd) })
-	return quiet
+	if c.peek == nil {
+		c.peek = func(fd uintptr) { c.quiet = isQuiet(fd) }
+	}
+	c.quiet = c.wire.raw == nil
+	c.wire.control(c.peek)
+	return c.quiet
 }
 
 // QueueWrites makes Write return at once. What the kernel will not take joins a
