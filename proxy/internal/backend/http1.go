@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/splitproxy/splitproxy/pool"
 	"github.com/splitproxy/splitproxy/proxy/internal/h1"
@@ -14,6 +15,7 @@ type HTTP1 struct {
 	conns  *pool.HTTP1[*h1.Conn]
 	ctx    context.Context
 	cancel context.CancelFunc
+	lent   atomic.Int32
 }
 
 // NewHTTP1 returns an empty pool.
@@ -39,6 +41,7 @@ func NewHTTP1(config Config) *HTTP1 {
 
 // Return implements h1.Lender.
 func (p *HTTP1) Return(conn *h1.Conn, reusable bool) {
+	p.lent.Add(-1)
 	if reusable {
 		p.conns.Put(conn)
 	} else {

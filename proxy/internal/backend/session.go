@@ -10,6 +10,9 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
+// A pool with this many requests in progress is busy.
+const busyPool = 8
+
 // Session is the HTTP/1.1 pool as one client connection sees it. Some servers
 // remember NTLM and Negotiate by connection, so a connection that has carried
 // either belongs to its session from then on, and ends with it.
@@ -64,10 +67,13 @@ func (s *Session) lenderFor(head *stream.Head) h1.Lender {
 	return s.pool
 }
 
-// reuse returns nil if the backend has just closed the connection.
+// reuse returns nil if the backend has just closed the connection. To find out
+// costs a system call, which a busy pool saves on requests that have a retry:
+// its connections are seldom idle for long enough to be closed.
 func (s *Session) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end bool, handler stream.Handler, lender h1.Lender) *h1.Stream {
-	if conn.Quiet() {
+	if head.Repeatable() && s.pool.lent.Load() >= busyPool || conn.Quiet() {
 		if opened, err := conn.Open(b, head, end, handler, lender); err == nil {
+			s.pool.lent.Add(1)
 			return opened
 		}
 	}
@@ -110,11 +116,13 @@ func (f *freshConn) Open(b *stream.Batch, head *stream.Head, end bool, handler s
 	if f.lent = err == nil; !f.lent {
 		return nil, stream.ErrUnanswered // the backend hung up as soon as it had accepted
 	}
+	f.session.pool.lent.Add(1)
 	return opened, nil
 }
 
 // Return implements h1.Lender.
 func (s *Session) Return(conn *h1.Conn, reusable bool) {
+	s.pool.lent.Add(-1)
 	s.mu.Lock()
 	if reusable && !s.closed {
 		conn, s.own = s.own, conn

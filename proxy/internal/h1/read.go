@@ -80,7 +80,7 @@ func (c *Conn) plan() (next socket.Next, again bool, err error) {
 		return next, true, nil
 	case held, c.eof, c.reading != nil && s != nil && s.unreleased > 0 && !s.discarding():
 		return socket.Park, false, c.park(s)
-	case c.reading != nil || c.block.begun() || c.server == nil && s != nil:
+	case c.reading != nil || c.block.begun() || c.server == nil && c.begun:
 		return socket.More, false, nil
 	}
 	return socket.Rest, false, nil

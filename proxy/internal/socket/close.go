@@ -42,9 +42,9 @@ func (c *Conn) BlockWrites(timeout time.Duration) {
 	}
 }
 
-// Finish ends a connection whose peer has said that it will send no more.
+// Finish follows CloseWrite, on a connection whose peer has said that it will send no more.
 func (c *Conn) Finish(timeout time.Duration) {
-	if c.wire.written.Load() <= shortReply && c.wire.raw != nil && c.Quiet() {
+	if c.wire.written.Load() <= shortReply && c.wire.raw != nil {
 		_ = c.Close()
 	} else {
 		c.Linger(timeout)

@@ -132,12 +132,34 @@ func (w *worker) await() bool {
 	switch {
 	case rested:
 		w.turn = 0
-		runtime.Gosched() // the connections that woke with the first queue too
+		w.gather()
 	case w.turn >= turnSize:
 		w.turn = 0
 		yieldToNetwork() // Go looks for ready sockets only when no goroutine can run
+		w.gather()
 	}
 	return alive
+}
+
+// gather lets all the connections that woke together join the queue. One Gosched
+// is not enough: now and then the scheduler lets it jump the line, and those left
+// behind would be the ones that have waited longest.
+func (w *worker) gather() {
+	const maxYields = 4
+	for before, i := w.queued(), 0; i < maxYields; i++ {
+		runtime.Gosched()
+		now := w.queued()
+		if now == before {
+			return
+		}
+		before = now
+	}
+}
+
+func (w *worker) queued() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.queue)
 }
 
 // begin swaps the queue for spare, and returns the connections in it that still run.
