@@ -21,6 +21,9 @@ const (
 
 // Cut reports whether contentType is of this kind, and returns what follows it.
 func Cut(contentType, kind string) (suffix string, ok bool) {
+	if contentType == kind {
+		return "", true
+	}
 	if len(contentType) < len(kind) || !strings.EqualFold(contentType[:len(kind)], kind) {
 		return "", false
 	}

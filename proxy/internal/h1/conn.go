@@ -19,6 +19,7 @@ type Conn struct {
 	sock   *socket.Conn
 	server *Server // nil in the client role
 	moved  func()
+	growth *budget.Slots
 
 	// These belong to the reader.
 	batch     stream.Batch
@@ -26,6 +27,7 @@ type Conn struct {
 	body      body
 	reading   *Stream // whose body is being read
 	inputHeld budget.Input
+	wide      bool // reads are widened, out of growth
 	blanks    int  // bytes of empty lines before this head
 	awaiting  bool // a client that expects 100 Continue has yet to send its body
 	atEOF     bool // the peer's FIN has been read, and Consume has yet to act on it
@@ -45,7 +47,7 @@ type Conn struct {
 }
 
 func newConn(sock *socket.Conn, b *budget.Budget, server *Server) *Conn {
-	c := &Conn{sock: sock, server: server}
+	c := &Conn{sock: sock, server: server, growth: b.Growth}
 	c.out.Init(sock, &c.mu)
 	c.moved = c.onMoved
 	c.inputHeld.Open(b, c)
@@ -80,6 +82,7 @@ func (c *Conn) Run() error {
 	c.out.Finish()
 	c.away, c.block, c.reading = true, block{}, nil
 	c.inputHeld.Set(0, 0, false)
+	c.widen(false)
 	c.outputHeld.Set(0)
 	complete := s != nil && s.complete()
 	c.mu.Unlock()

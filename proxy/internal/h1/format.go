@@ -152,9 +152,8 @@ func appendLength(p []byte, name string, length int64) []byte {
 	return append(strconv.AppendInt(append(append(p, name...), ": "...), length, 10), crlf...)
 }
 
-func appendChunk(p, data []byte) []byte {
-	p = append(strconv.AppendInt(p, int64(len(data)), 16), crlf...)
-	return append(append(p, data...), crlf...)
+func appendChunkSize(p []byte, size int) []byte {
+	return append(strconv.AppendInt(p, int64(size), 16), crlf...)
 }
 
 func appendLastChunk(p []byte, trailers stream.Fields) []byte {

@@ -20,6 +20,7 @@ func (c *Conn) Consume() error {
 	if c.sock.Overdue() {
 		c.onAlarm()
 	}
+	full := len(c.sock.Buffered()) >= socket.BufferSize
 	for in := c.sock.Buffered(); len(in) > 0; in = c.sock.Buffered() {
 		n, err := c.read(in)
 		if err != nil {
@@ -31,7 +32,22 @@ func (c *Conn) Consume() error {
 		}
 	}
 	c.sock.Shelve()
+	c.widen(c.reading != nil && (full || c.wide))
 	return nil
+}
+
+// widen lets a fast body be read in larger pieces. That is HTTP/1's window, and
+// grows out of the same half of the budget.
+func (c *Conn) widen(wide bool) {
+	const extra = socket.WideBufferSize - socket.BufferSize
+	switch {
+	case wide == c.wide, wide && !c.growth.Take(extra):
+		return
+	case !wide:
+		c.growth.Free(extra)
+	}
+	c.wide = wide
+	c.sock.Widen(wide)
 }
 
 // Dispatch implements socket.Consumer.

@@ -82,16 +82,19 @@ func (s *Stream) write(b *stream.Batch, p []byte) {
 		return
 	}
 	n := len(p)
-	c.out.Grow(n + framingRoom)
 	switch {
 	case s.chunked:
-		c.out.Bytes = appendChunk(c.out.Bytes, p)
+		c.out.Grow(framingRoom)
+		c.out.Bytes = appendChunkSize(c.out.Bytes, n)
+		c.out.Append(p)
+		c.out.Grow(framingRoom)
+		c.out.Bytes = append(c.out.Bytes, crlf...)
 	case s.tunnel || s.remaining < 0:
-		c.out.Bytes = append(c.out.Bytes, p...)
+		c.out.Append(p)
 		s.remaining -= min(int64(n), max(s.remaining, 0))
 	default:
 		n = int(min(int64(n), s.remaining))
-		c.out.Bytes = append(c.out.Bytes, p[:n]...)
+		c.out.Append(p[:n])
 		if s.remaining -= int64(n); s.offer != nil {
 			s.offer.early.Append(p[n:])
 		}

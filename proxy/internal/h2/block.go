@@ -39,30 +39,38 @@ type headerBlock struct {
 
 func (h *headerBlock) oversized() bool { return h.size > stream.MaxHeadSize }
 
-// add receives a decoded field, and checks what RFC 9113 section 8.2 asks of it.
-// Past the limit it keeps only what decides the form of the refusal.
-func (h *headerBlock) add(f stream.Field) {
-	const maxSpares = 8
-	if h.size += f.Size(); h.oversized() {
-		if decisive := f.Name == "content-type" || f.Name == "accept" || f.Name == "origin"; decisive && h.spares < maxSpares {
-			if h.spares++; stream.ValidValue(f.Value) {
-				h.head.Fields = append(h.head.Fields, f)
-			}
-		}
-		return
-	}
-	if !stream.ValidValue(f.Value) {
+// add receives a decoded field, and checks what RFC 9113 section 8.2 asks of it,
+// unless it is known to be plain. It reports whether it is.
+func (h *headerBlock) add(f *stream.Field, plain bool) bool {
+	switch h.size += f.Size(); {
+	case h.oversized():
+		h.addSpare(f)
+	case plain:
+		h.head.Fields = append(h.head.Fields, *f)
+	case !stream.ValidValue(f.Value):
 		h.malformed = true
-	} else if strings.HasPrefix(f.Name, ":") {
+	case strings.HasPrefix(f.Name, ":"):
 		h.addPseudo(f)
-	} else if h.validRegular(f) {
-		h.head.Fields = append(h.head.Fields, f)
-	} else {
+	case h.validRegular(f):
+		h.head.Fields = append(h.head.Fields, *f)
+		return f.Name != "content-length"
+	default:
 		h.malformed = true
+	}
+	return plain
+}
+
+// addSpare keeps, past the limit, only what decides the form of the refusal.
+func (h *headerBlock) addSpare(f *stream.Field) {
+	const maxSpares = 8
+	if decisive := f.Name == "content-type" || f.Name == "accept" || f.Name == "origin"; decisive && h.spares < maxSpares {
+		if h.spares++; stream.ValidValue(f.Value) {
+			h.head.Fields = append(h.head.Fields, *f)
+		}
 	}
 }
 
-func (h *headerBlock) addPseudo(f stream.Field) {
+func (h *headerBlock) addPseudo(f *stream.Field) {
 	var bit pseudoSet
 	switch head := h.head; f.Name {
 	case ":method":
@@ -91,7 +99,7 @@ var lowerToken = func() (valid [256]bool) {
 	return valid
 }()
 
-func (h *headerBlock) validRegular(f stream.Field) bool {
+func (h *headerBlock) validRegular(f *stream.Field) bool {
 	switch f.Name {
 	case "connection":
 		h.hasConnection = true

@@ -35,8 +35,13 @@ var staticTable = func() (table [62]stream.Field) {
 // decoder reads HPACK. Unlike the library's, it makes no string for each field,
 // and keeps nothing of a block but what the peer has put in the table.
 type decoder struct {
-	table       stream.Fields // oldest first
+	table       []entry // oldest first
 	size, limit int
+}
+
+type entry struct {
+	stream.Field
+	plain bool // it has been checked, and needs nothing but to be passed on
 }
 
 // decode reports whether block, which must be whole, is valid HPACK.
@@ -49,50 +54,52 @@ func (d *decoder) decode(block []byte, into *headerBlock) bool {
 		d.evict()
 	}
 	for len(r.rest) > 0 {
-		var f stream.Field
-		switch first := r.rest[0]; {
-		case first >= indexed:
-			f = d.lookUp(&r, r.integer(indexed-1))
+		first := r.rest[0]
+		if first >= indexed {
+			if known := d.lookUp(&r, r.integer(indexed-1)); known != nil {
+				known.plain = into.add(&known.Field, known.plain)
+			}
+			continue
+		}
+		f := stream.Field{Sensitive: first >= neverIndexed && first < tableResize}
+		switch {
 		case first >= addedToTable:
-			f = d.literal(&r, addedToTable-1)
-			d.insert(f)
+			d.literal(&r, addedToTable-1, &f)
+			d.insert(&f)
 		case first >= tableResize:
 			return false
 		default:
-			f = d.literal(&r, neverIndexed-1)
-			f.Sensitive = first >= neverIndexed
+			d.literal(&r, neverIndexed-1, &f)
 		}
-		if r.failed {
-			return false
-		}
-		into.add(f)
+		into.add(&f, false)
 	}
-	return true
+	return !r.failed
 }
 
-func (d *decoder) lookUp(r *blockReader, index int) stream.Field {
+// lookUp returns an entry that lasts until the next call, or nil.
+func (d *decoder) lookUp(r *blockReader, index int) *entry {
 	switch dynamic := index - len(staticTable); {
 	case index == 0 || dynamic >= len(d.table):
-		r.failed = true
-		return stream.Field{}
+		r.fail()
+		return nil
 	case dynamic < 0:
-		return staticTable[index]
+		r.static = entry{Field: staticTable[index]}
+		return &r.static
 	default:
-		return d.table[len(d.table)-1-dynamic]
+		return &d.table[len(d.table)-1-dynamic]
 	}
 }
 
-func (d *decoder) literal(r *blockReader, mask byte) (f stream.Field) {
+func (d *decoder) literal(r *blockReader, mask byte, f *stream.Field) {
 	if index := r.integer(mask); index == 0 {
 		f.Name = r.text()
-	} else {
-		f.Name = d.lookUp(r, index).Name
+	} else if known := d.lookUp(r, index); known != nil {
+		f.Name = known.Name
 	}
 	f.Value = r.text()
-	return f
 }
 
-func (d *decoder) insert(f stream.Field) {
+func (d *decoder) insert(f *stream.Field) {
 	if f.Size() > d.limit {
 		d.table, d.size = nil, 0
 		return
@@ -101,7 +108,7 @@ func (d *decoder) insert(f stream.Field) {
 	both.Grow(len(f.Name) + len(f.Value))
 	both.WriteString(f.Name)
 	both.WriteString(f.Value)
-	d.table = append(d.table, stream.Field{Name: both.String()[:len(f.Name)], Value: both.String()[len(f.Name):]})
+	d.table = append(d.table, entry{Field: stream.Field{Name: both.String()[:len(f.Name)], Value: both.String()[len(f.Name):]}})
 	d.size += f.Size()
 	d.evict()
 }
@@ -118,6 +125,7 @@ func (d *decoder) evict() {
 type blockReader struct {
 	rest   []byte
 	head   *stream.Head // owns the strings that had to be decoded
+	static entry
 	failed bool
 }
 

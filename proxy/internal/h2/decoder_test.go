@@ -20,7 +20,7 @@ func decodeBoth(t rapid.TB, ours *decoder, theirs *hpack.Decoder, encoded []byte
 	defer got.head.Free()
 	ok := ours.decode(encoded, &got)
 	for _, f := range want {
-		wanted.add(stream.Field(f))
+		wanted.add(new(stream.Field(f)), false)
 	}
 	if ok && err == nil && (!slices.Equal(got.head.Fields, wanted.head.Fields) || got.size != wanted.size || got.malformed != wanted.malformed) {
 		t.Fatalf("decoded %+v, want %+v", got.head.Fields, wanted.head.Fields)

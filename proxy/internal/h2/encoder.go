@@ -19,10 +19,10 @@ const (
 // connection that clients share, no one's secret can shorten another's request.
 // The table only ever grows, and so needs no eviction.
 type encoder struct {
-	table    stream.Fields // oldest first
-	size     int
-	disabled bool // the peer has less room than the default
-	announce bool
+	table      stream.Fields // oldest first
+	size, last int
+	disabled   bool // the peer has less room than the default
+	announce   bool
 }
 
 func worthIndexing(name string) bool {
@@ -74,10 +74,9 @@ func (e *encoder) appendPseudo(p []byte, name, value string) []byte {
 	if value == "" {
 		return p
 	}
-	const lastPseudo = 14
-	for i := 1; i <= lastPseudo; i++ {
+	for _, i := range [...]byte{3, 6, 7, 8} { // POST, both schemes and 200
 		if f := &staticTable[i]; f.Value == value && f.Name == name {
-			return append(p, indexed|byte(i))
+			return append(p, indexed|i)
 		}
 	}
 	// A query is not part of a method's name, and may hold a token.
@@ -89,9 +88,13 @@ func (e *encoder) appendField(p []byte, f *stream.Field) []byte {
 	if f.Sensitive {
 		kind = neverIndexed
 	} else if !e.disabled && worthIndexing(f.Name) {
-		for i := range e.table {
-			if known := &e.table[i]; known.Value == f.Value && known.Name == f.Name {
-				return append(p, indexed|byte(len(staticTable)+len(e.table)-1-i))
+		// Fields come in the same order each time, so the search goes on from the last.
+		for range e.table {
+			if e.last++; e.last >= len(e.table) {
+				e.last = 0
+			}
+			if known := &e.table[e.last]; known.Value == f.Value && known.Name == f.Name {
+				return append(p, indexed|byte(len(staticTable)+len(e.table)-1-e.last))
 			}
 		}
 		if len(e.table) < maxIndexed && len(f.Value) <= maxIndexedLength && e.size+f.Size() <= headerTableSize {

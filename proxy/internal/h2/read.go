@@ -2,6 +2,7 @@ package h2
 
 import (
 	"bytes"
+	"encoding/binary"
 
 	"golang.org/x/net/http2"
 
@@ -83,10 +84,11 @@ func (c *Conn) awaitsHeaders() bool {
 // onFrame leaves DATA and header blocks where they were read, and has the
 // Framer parse the rest.
 func (c *Conn) onFrame(frame []byte) error {
-	c.frame.Reset(frame)
-	defer c.frame.Reset(nil)
-	header, err := c.framer.ReadFrameHeader()
-	if err != nil {
+	header := http2.FrameHeader{
+		Length: uint32(len(frame) - frameHeaderSize), Type: http2.FrameType(frame[3]), Flags: http2.Flags(frame[4]),
+		StreamID: binary.BigEndian.Uint32(frame[5:]) & maxStreamID,
+	}
+	if open := c.block.streamID; (header.Type == http2.FrameContinuation) != (open != 0) || open != 0 && header.StreamID != open {
 		return violation("header block interrupted, or CONTINUATION without one")
 	}
 	if !c.gotSettings && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)) {
@@ -98,6 +100,9 @@ func (c *Conn) onFrame(frame []byte) error {
 	case http2.FrameHeaders, http2.FrameContinuation:
 		return c.onHeaderFragment(header, payload)
 	}
+	c.frame.Reset(frame)
+	defer c.frame.Reset(nil)
+	header, _ = c.framer.ReadFrameHeader() // the Framer parses only under a header of its own
 	return c.onControl(header)
 }
 

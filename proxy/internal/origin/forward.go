@@ -62,6 +62,10 @@ func (c *Client) extendChain(head *stream.Head) {
 	if c.IP == "" {
 		return
 	}
+	if head.Fields.Find(forwardedFor) == nil {
+		head.Add("X-Forwarded-For", c.IP)
+		return
+	}
 	first, chain := -1, make([]string, 0, 4)
 	kept := head.Fields[:0]
 	for i := range head.Fields {
@@ -78,11 +82,7 @@ func (c *Client) extendChain(head *stream.Head) {
 		kept = append(kept, *f)
 	}
 	clear(head.Fields[len(kept):])
-	if head.Fields = kept; first < 0 {
-		head.Add("X-Forwarded-For", c.IP)
-	} else {
-		kept[first].Value = head.Join(append(chain, c.IP)...)
-	}
+	head.Fields, kept[first].Value = kept, head.Join(append(chain, c.IP)...)
 }
 
 // Address returns the client's address as trusted proxies report it: the last

@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -16,13 +17,18 @@ import (
 const (
 	// BufferSize is the size of the pooled read buffer.
 	BufferSize = 64 << 10
+	// WideBufferSize is its size after Widen.
+	WideBufferSize = 256 << 10
 	// A remnant up to this size is copied aside while we wait for the rest.
 	maxShelved = 1 << 10
 	// maxRecord is the most plaintext that one TLS record holds.
 	maxRecord = 16 << 10
 )
 
-var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
+var (
+	buffers     = sync.Pool{New: func() any { return new(make([]byte, BufferSize)) }}
+	wideBuffers = sync.Pool{New: func() any { return new(make([]byte, WideBufferSize)) }}
+)
 
 // Conn is a connection as the protocol above sees it, decrypted if need be.
 // One goroutine at a time may read it, and one may write it.
@@ -31,7 +37,8 @@ type Conn struct {
 	wire     wire
 	pump     pump
 
-	buffer  *[BufferSize]byte
+	buffer  *[]byte
+	wide    bool
 	unread  []byte // within buffer, unless shelved
 	readErr error  // came behind the buffered bytes
 
@@ -72,7 +79,7 @@ func (c *Conn) Discard(n int) { c.unread = c.unread[n:] }
 // Pinned returns the memory that the buffered bytes keep while the reader waits.
 func (c *Conn) Pinned() int {
 	if len(c.unread) > maxShelved {
-		return BufferSize
+		return len(*c.buffer)
 	}
 	return 0
 }
@@ -83,9 +90,16 @@ func (c *Conn) Shelve() {
 		return
 	}
 	c.unread = append([]byte(nil), c.unread...)
-	buffers.Put(c.buffer)
+	if len(*c.buffer) == BufferSize {
+		buffers.Put(c.buffer)
+	} else {
+		wideBuffers.Put(c.buffer)
+	}
 	c.buffer = nil
 }
+
+// Widen chooses the size of later reads. It is for the reader.
+func (c *Conn) Widen(wide bool) { c.wide = wide }
 
 // Fill waits for more bytes and adds them to the buffer.
 func (c *Conn) Fill() error {
@@ -114,7 +128,7 @@ func (c *Conn) readReady(fd uintptr) error {
 	err := c.readMore()
 	w.thrifty = true
 	for more := err == nil && c.Secure(); more; {
-		if len(c.unread) == BufferSize {
+		if len(c.unread) == len(*c.buffer) {
 			w.emptied = false
 			break
 		}
@@ -131,12 +145,15 @@ func (c *Conn) readReady(fd uintptr) error {
 }
 
 func (c *Conn) readMore() error {
-	if c.buffer == nil {
-		c.buffer = buffers.Get().(*[BufferSize]byte)
+	if c.buffer == nil && c.wide {
+		c.buffer = wideBuffers.Get().(*[]byte)
+	} else if c.buffer == nil {
+		c.buffer = buffers.Get().(*[]byte)
 	}
-	kept := copy(c.buffer[:], c.unread)
-	n, err := c.Conn.Read(c.buffer[kept:])
-	c.unread = c.buffer[:kept+n]
+	buffer := *c.buffer
+	kept := copy(buffer, c.unread)
+	n, err := c.Conn.Read(buffer[kept:])
+	c.unread = buffer[:kept+n]
 	if n == 0 {
 		return err
 	}
@@ -160,14 +177,19 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Write sends p in one system call, even as several TLS records.
+// Write sends TLS records together, in as few system calls as plaintext.
 func (c *Conn) Write(p []byte) (int, error) {
 	if len(p) <= maxRecord || !c.Secure() {
 		return c.Conn.Write(p)
 	}
-	c.wire.gather()
-	n, err := c.Conn.Write(p)
-	return n, errors.Join(err, c.wire.scatter())
+	for part := range slices.Chunk(p, FullOutput) {
+		c.wire.gather()
+		_, err := c.Conn.Write(part)
+		if err = errors.Join(err, c.wire.scatter()); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
 }
 
 // Readable reports, without waiting, whether Read has bytes or an error to return.

@@ -41,8 +41,9 @@ type worker struct {
 	skipped []*Conn
 
 	// These belong to run.
-	now  time.Duration
-	turn int
+	now        time.Duration
+	turn       int
+	loneRounds int
 }
 
 // There is a worker for each thread. It runs only while it has a connection.
@@ -102,7 +103,11 @@ func (w *worker) enqueue(c *Conn) {
 func (w *worker) run() {
 	var round []*Conn
 	for w.await() {
-		round = w.begin(round)
+		if round = w.begin(round); len(round) == 1 {
+			w.loneRounds++
+		} else {
+			w.loneRounds = 0
+		}
 		for i, c := range round {
 			if n := c.take(); n >= bulkRead {
 				w.settle(c)
@@ -131,14 +136,22 @@ func (w *worker) await() bool {
 	w.mu.Unlock()
 	switch {
 	case rested:
-		w.turn = 0
-		w.gather()
+		if w.turn = 0; !w.lone() {
+			w.gather()
+		}
 	case w.turn >= turnSize:
 		w.turn = 0
 		yieldToNetwork() // Go looks for ready sockets only when no goroutine can run
 		w.gather()
 	}
 	return alive
+}
+
+// lone reports whether connections have been waking one at a time, so that there
+// is nobody to wait for. Every few rounds it has that checked.
+func (w *worker) lone() bool {
+	const trust = 8
+	return w.loneRounds > trust && w.loneRounds%trust != 0
 }
 
 // gather lets all the connections that woke together join the queue. One Gosched

@@ -22,6 +22,9 @@ type Field struct {
 func (f *Field) Is(name string) bool { return len(f.Name) == len(name) && folds(f.Name, name) }
 
 func folds(s, lower string) bool {
+	if s == lower {
+		return true
+	}
 	for i := range len(lower) {
 		if Lower(s[i]) != lower[i] {
 			return false
