@@ -18,9 +18,9 @@ import (
 	"github.com/splitproxy/splitproxy/internal/testkit"
 )
 
-// A request allocates its two streams and the exchange between them. None is
-// pooled, because a late event may still name it.
-const allocationsPerRequest = 3
+// A request allocates its two streams. They are not pooled, because a late event
+// is told from the next request's by the stream that it names.
+const allocationsPerRequest = 2
 
 var ingressFields = []string{
 	"x-request-id", "5f0c3f0e8a1b4c7d9e2f6a8b0c1d3e4f", "x-real-ip", "203.0.113.7", "x-forwarded-for", "203.0.113.7",

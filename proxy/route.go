@@ -34,7 +34,7 @@ func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request
 		}
 	case translating && grpcweb.IsCall(head):
 		route.Lane, route.Pool = &paths.translated, paths.h2c
-		s = paths.translator.Translate(s, head)
+		s = paths.translator.Translate(b, s, head)
 	}
 	if p.config.RedirectToTLS && !client.TLS && route.Answer == nil && route.Refusal == nil {
 		route.Refusal = fault.WantsTLS

@@ -16,10 +16,9 @@ import (
 type call struct {
 	stream.Accepted
 	stream.Handler
-	translator      *Translator
-	origin          string
-	contentType     string
-	expectsContinue bool
+	translator  *Translator
+	origin      string
+	contentType string
 
 	mu sync.Mutex // for the two credits
 
@@ -36,15 +35,11 @@ type call struct {
 	oversize bool
 }
 
-func (c *call) Handle(handler stream.Handler) {
-	c.Handler = handler
-	c.Accepted.Handle(c)
-	if c.expectsContinue { // a gRPC server would never say so
-		var b stream.Batch
-		c.Accepted.WriteHead(&b, &stream.Head{Status: http.StatusContinue}, false)
-		b.Flush()
-	}
-}
+func (c *call) Handle(handler stream.Handler) { c.Handler = handler }
+
+func (c *call) OnHangUp(b *stream.Batch, _ stream.Stream)           { c.Handler.OnHangUp(b, c) }
+func (c *call) OnFault(b *stream.Batch, _ stream.Stream, err error) { c.Handler.OnFault(b, c, err) }
+func (c *call) OnClose(b *stream.Batch, _ stream.Stream, err error) { c.Handler.OnClose(b, c, err) }
 
 func (c *call) made(d *direction, from, to int) int {
 	c.mu.Lock()

@@ -32,7 +32,7 @@ func IsCall(head *stream.Head) bool {
 // Translate rewrites a call's head in place, and returns the stream to use in
 // place of s. All that is written to it reaches the client as gRPC-Web, our own
 // refusals too.
-func (t *Translator) Translate(s stream.Accepted, head *stream.Head) stream.Accepted {
+func (t *Translator) Translate(b *stream.Batch, s stream.Accepted, head *stream.Head) stream.Accepted {
 	c := &call{Accepted: s, translator: t, origin: t.allowedOrigin(head)}
 	contentType := head.Fields.Get("content-type")
 	subtype, isText := grpcwire.Cut(contentType, grpcwire.WebText)
@@ -46,7 +46,10 @@ func (t *Translator) Translate(s stream.Accepted, head *stream.Head) stream.Acce
 		kind = grpcwire.WebText
 	}
 	c.contentType = kind + subtype[:min(len(subtype), maxSubtype)]
-	c.expectsContinue = strings.EqualFold(head.Fields.Get("expect"), "100-continue")
+	s.Handle(c)
+	if strings.EqualFold(head.Fields.Get("expect"), "100-continue") { // a gRPC server would never say so
+		s.WriteHead(b, &stream.Head{Status: http.StatusContinue}, false)
+	}
 
 	head.Target, _, _ = strings.Cut(head.Target, "?")
 	head.Length = stream.UnknownLength

@@ -39,6 +39,10 @@ func (e *exit) Handle(handler stream.Handler) {
 	e.Accepted.Handle(e)
 }
 
+func (e *exit) OnSent(b *stream.Batch, _ stream.Stream, n int)      { e.Handler.OnSent(b, e, n) }
+func (e *exit) OnFault(b *stream.Batch, _ stream.Stream, err error) { e.Handler.OnFault(b, e, err) }
+func (e *exit) OnClose(b *stream.Batch, _ stream.Stream, err error) { e.Handler.OnClose(b, e, err) }
+
 func (e *exit) OnData(b *stream.Batch, _ stream.Stream, p []byte, end bool) {
 	n, refusal := e.passage.admit(&e.request, p)
 	if e.Handler.OnData(b, e, p[:n], end && refusal == nil); refusal != nil {

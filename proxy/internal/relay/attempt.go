@@ -43,6 +43,7 @@ func (x *exchange) wait(b *stream.Batch) {
 		return
 	}
 	var err error
+	x.waited = true
 	if x.leave, err = x.pool.Wait(x); err != nil {
 		x.fail(b, fault.Unreachable)
 	}
@@ -119,13 +120,24 @@ func (x *exchange) Fail(error) {
 	})
 }
 
-// Evict implements budget.Owner. A request that has been sent loses only its retry.
+// Evict implements budget.Owner, for a request that has yet to be sent.
 func (x *exchange) Evict() {
 	x.interrupt(func(b *stream.Batch) {
 		if x.leave != nil {
 			x.fail(b, fault.BufferBudget)
 		}
-		x.dropReplay()
+	})
+}
+
+// retryCopy is an exchange as the owner of a request that has been sent.
+type retryCopy exchange
+
+func (c *retryCopy) Evict() {
+	x := (*exchange)(c)
+	x.interrupt(func(*stream.Batch) {
+		if x.backend != nil {
+			x.dropReplay()
+		}
 	})
 }
 

@@ -50,7 +50,6 @@ type Route struct {
 // Start admits, records and forwards a client's request.
 func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request, route Route) {
 	x := r.newExchange(s, request, route, r.Observer.Begin(route.Client, route.Protocol, request.Head))
-	x.mu.Lock()
 	defer x.mu.Unlock()
 	refusal := cmp.Or(route.Client.Refusal, fault.OfRequest(request.Err), route.Refusal)
 	switch {
@@ -75,7 +74,6 @@ func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request
 // admitted and recorded.
 func (r *Relay) Continue(b *stream.Batch, s stream.Accepted, request stream.Request, lane *Lane, pool stream.Pool) {
 	x := r.newExchange(s, request, Route{Lane: lane, Pool: pool}, observe.Unrecorded())
-	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.begin(b, request.Head)
 }

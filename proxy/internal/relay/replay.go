@@ -29,7 +29,7 @@ func (x *exchange) keep(head *stream.Head) {
 	r.head = head.Clone()
 	r.fixed.Open(b, budget.Fixed, nil)
 	r.queued.Open(b, budget.Queued, x)
-	r.optional.Open(b, budget.Optional, x)
+	r.optional.Open(b, budget.Optional, (*retryCopy)(x))
 	x.replay = r
 }
 

@@ -39,6 +39,7 @@ type Accepted interface {
 // Handler receives what happens on a stream, and may change the heads and
 // fields that it is lent. OnSent, OnFault and OnClose may come from any
 // goroutine, so OnClose can overtake data that was already being delivered.
+// Each call names the stream that the handler was given, so a decorator names itself.
 type Handler interface {
 	// OnHead delivers a response's head, interim or final.
 	OnHead(b *Batch, s Stream, head *Head, end bool)
