@@ -81,3 +81,11 @@ func TestTheArgoCDResourceAddsWhatKustomizeInjects(t *testing.T) {
 	equal(t, "arguments", strings.Join(server.ExtraCommandArgs, "="), args[len(args)-1])
 	equal(t, "termination", server.Route.TLS.Termination, "reencrypt")
 }
+
+// Users' own kustomizations name this directory.
+func TestAWXDeploymentWithoutAnOperatorStillBuilds(t *testing.T) {
+	t.Parallel()
+	if text := string(newTree(t).build(t, "examples/awx/server").yaml(t)); !strings.Contains(text, "splitproxy/inject") {
+		t.Errorf("the Deployment is not labelled:\n%s", text)
+	}
+}

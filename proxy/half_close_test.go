@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -114,4 +115,33 @@ func TestHalfClosedTunnelLivesWhileBytesFlow(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The proxy has written all, and only the kernel knows that bytes still flow.
+func TestHalfClosedTunnelLivesWhileTheKernelDrains(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux says how much it has yet to deliver")
+	}
+	t.Parallel()
+	const pieces, piece, pause = 80, 8 * kib, 100 * time.Millisecond
+	listener := listen(t)
+	r := frameMode.start(t, func(r *rig) { r.config.Backend = listener.Addr().String() })
+	client := dialTCP(t, r.main)
+	write(t, client, rawGet("/", "Connection: Upgrade", "Upgrade: websocket"))
+	backend := acceptTunnel(t, listener)
+	reader := bufio.NewReader(client)
+	_, err := http.ReadResponse(reader, nil)
+	testkit.Check(t, err)
+	go func() {
+		_, _ = client.Write(make([]byte, pieces*piece))
+		_ = client.CloseWrite()
+	}()
+	for range pieces {
+		time.Sleep(pause)
+		_, err := io.ReadFull(backend, make([]byte, piece))
+		testkit.Check(t, err)
+	}
+	_, err = io.WriteString(backend, "done")
+	testkit.Check(t, err)
+	wantNext(t, reader, "done")
 }

@@ -40,6 +40,7 @@ type Stream struct {
 	remaining  int64 // of the body that we write, or negative
 	unsent     int
 	unreleased int
+	inKernel   int32 // when silence last looked
 	offer      *offer
 	silence    *time.Timer
 }
@@ -221,9 +222,17 @@ func (s *Stream) watchSilence() {
 // checkSilence spares a stream that only waits for a slow client to read.
 func (s *Stream) checkSilence() {
 	c := s.conn
+	var b stream.Batch
+	defer b.Flush()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.silent++
+	// A slow peer may be taking what only the kernel still holds. That keeps the
+	// other side's stream alive too.
+	if pending := int32(c.sock.Unacknowledged()); pending != s.inKernel && !s.done {
+		s.silent, s.inKernel = 0, pending
+		b.Sent(s.handler, s, 0)
+	}
 	if c.server != nil && c.sock.Backlog() > 0 || c.server == nil && s.unreleased > 0 {
 		s.silent = 0
 	}

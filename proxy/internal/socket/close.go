@@ -72,7 +72,7 @@ func (c *Conn) Linger(timeout time.Duration) {
 			return
 		}
 		before := pending
-		if pending = c.unacknowledged(); pending == 0 || pending == before {
+		if pending = c.Unacknowledged(); pending == 0 || pending == before {
 			return
 		}
 	}
@@ -94,7 +94,7 @@ func (c *Conn) discardUntilPause(timeout time.Duration) {
 func (c *Conn) AwaitDelivery(timeout time.Duration) (delivered bool) {
 	pending, since := 0, time.Now()
 	for pause := time.Millisecond; c.peerState() != PeerReset; pause = min(2*pause, maxDeliveryPoll) {
-		switch n := c.unacknowledged(); {
+		switch n := c.Unacknowledged(); {
 		case n == 0:
 			return true
 		case n != pending:

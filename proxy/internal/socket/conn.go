@@ -222,9 +222,10 @@ func (c *Conn) Backlog() int { return int(c.wire.backlogged.Load()) }
 
 // Delivered reports whether the peer has acknowledged all that was written, as
 // far as the kernel can say.
-func (c *Conn) Delivered() bool { return c.Backlog() == 0 && c.unacknowledged() == 0 }
+func (c *Conn) Delivered() bool { return c.Backlog() == 0 && c.Unacknowledged() == 0 }
 
-func (c *Conn) unacknowledged() (n int) {
+// Unacknowledged returns the bytes that the kernel has yet to deliver, or zero if it cannot say.
+func (c *Conn) Unacknowledged() (n int) {
 	c.wire.control(func(fd uintptr) { n = unacknowledged(fd) })
 	return n
 }
