@@ -19,9 +19,13 @@ demo: build ## run the proxy on loopback in front of a demo server
 	@bin/splitproxy demo
 
 # Most tests wait on sockets and timers, so more of them run at once than there are cores.
+# e2e and deploy drive other programs, which the race detector cannot see into.
 test: ## run the tests, with the race detector where a C compiler exists
-	@$(call each-module,go test $(RACE) -parallel 12 ./...)
-	@go test -run TestAllocations ./proxy
+	go test $(RACE) -parallel 6 ./cmd/... ./internal/... ./pool/... ./proxy/...
+	go test -run TestAllocations ./proxy
+	go test -parallel 4 ./e2e
+	go test -C deploy ./...
+	go test -C bench $(RACE) ./...
 
 test-full: ## run the tests at full size: 100,000 requests, 1 GiB streams
 	TEST_FULL=1 go test -p 1 -timeout 40m ./...

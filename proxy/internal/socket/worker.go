@@ -27,6 +27,13 @@ const (
 	recheckDelay = 250 * time.Millisecond
 )
 
+// If to gather a round takes this long, other goroutines have real work to do,
+// and for a while we do not wait behind them.
+const (
+	maxGather = 2 * time.Millisecond
+	hurry     = 20 * time.Millisecond
+)
+
 // worker is the reader of many connections. Each connection's own goroutine only
 // waits for its socket and queues it here, so its stack stays small. The worker
 // takes the queue in rounds: it reads every connection, in the order in which
@@ -44,6 +51,7 @@ type worker struct {
 	now        time.Duration
 	turn       int
 	loneRounds int
+	hurryUntil time.Duration
 }
 
 // There is a worker for each thread. It runs only while it has a connection.
@@ -135,6 +143,7 @@ func (w *worker) await() bool {
 	w.alive = alive
 	w.mu.Unlock()
 	switch {
+	case !alive: // its successor may be running already
 	case rested:
 		if w.turn = 0; !w.lone() {
 			w.gather()
@@ -159,8 +168,12 @@ func (w *worker) lone() bool {
 // behind would be the ones that have waited longest.
 func (w *worker) gather() {
 	const maxYields = 4
-	for before, i := w.queued(), 0; i < maxYields; i++ {
+	began := time.Since(epoch)
+	for before, i := w.queued(), 0; i < maxYields && began >= w.hurryUntil; i++ {
 		runtime.Gosched()
+		if now := time.Since(epoch); now-began > maxGather {
+			w.hurryUntil = now + hurry
+		}
 		now := w.queued()
 		if now == before {
 			return
