@@ -39,6 +39,8 @@ var handshakes gate
 //
 // A turn is leave to start, not a lock, so a handshake that stalls holds up no other.
 type gate struct {
+	bell doorbell // belongs to pace
+
 	mu       sync.Mutex
 	pacing   bool // pace is running
 	lanes    [laneCount][]chan struct{}
@@ -77,7 +79,7 @@ func (g *gate) leave() {
 // pace opens a slice each time that a thread has looked at the network.
 func (g *gate) pace() {
 	for pacing := true; pacing; {
-		yieldToNetwork()
+		g.bell.yieldToNetwork()
 		g.mu.Lock()
 		now := time.Now()
 		g.sliceEnd = now.Add(min(max(now.Sub(g.lastWork), minSlice), maxSlice))

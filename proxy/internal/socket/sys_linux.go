@@ -2,7 +2,7 @@ package socket
 
 import (
 	"os"
-	"sync"
+	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
@@ -64,25 +64,23 @@ func roundTrip(fd uintptr) time.Duration {
 	return time.Duration(info.Min_rtt) * time.Microsecond
 }
 
-// doorbell is an eventfd in the runtime's poller, or nil if none could be made.
-var doorbell = sync.OnceValue(func() syscall.RawConn {
-	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
-	if err != nil {
-		return nil
-	}
-	raw, _ := os.NewFile(uintptr(fd), "doorbell").SyscallConn()
-	return raw
-})
+// doorbell is an eventfd in the runtime's poller. Each user has its own, because
+// one that rings without pause would keep another from ever having its turn.
+type doorbell struct{ bell syscall.RawConn }
 
 // yieldToNetwork rings the doorbell and waits to hear it, which makes the
 // runtime poll every socket. runtime.Gosched would not.
-func yieldToNetwork() {
-	bell := doorbell()
-	if bell == nil {
-		return
+func (d *doorbell) yieldToNetwork() {
+	if d.bell == nil {
+		fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+		if err != nil {
+			runtime.Gosched()
+			return
+		}
+		d.bell, _ = os.NewFile(uintptr(fd), "doorbell").SyscallConn()
 	}
 	rung := false
-	_ = bell.Read(func(fd uintptr) bool {
+	_ = d.bell.Read(func(fd uintptr) bool {
 		if rung {
 			return true
 		}

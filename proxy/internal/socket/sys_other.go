@@ -38,4 +38,6 @@ func unacknowledged(uintptr) int { return 0 }
 
 func roundTrip(uintptr) time.Duration { return 0 }
 
-func yieldToNetwork() { runtime.Gosched() }
+type doorbell struct{}
+
+func (*doorbell) yieldToNetwork() { runtime.Gosched() }

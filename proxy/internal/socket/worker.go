@@ -52,6 +52,7 @@ type worker struct {
 	turn       int
 	loneRounds int
 	hurryUntil time.Duration
+	bell       doorbell
 }
 
 // There is a worker for each thread. It runs only while it has a connection.
@@ -150,7 +151,7 @@ func (w *worker) await() bool {
 		}
 	case w.turn >= turnSize:
 		w.turn = 0
-		yieldToNetwork() // Go looks for ready sockets only when no goroutine can run
+		w.bell.yieldToNetwork() // Go looks for ready sockets only when no goroutine can run
 		w.gather()
 	}
 	return alive
