@@ -18,8 +18,13 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// warmUp is the most that round 0 lasts.
-const warmUp = 500 * time.Millisecond
+const (
+	// warmUp is the most that round 0 lasts.
+	warmUp = 500 * time.Millisecond
+	// In a chain it lasts this many times as long, because nginx's pool takes a
+	// second or two of mixed load to fill with connections that began as HTTP/2.
+	chainWarmUps = 8
+)
 
 // runner is one run of the benchmark.
 type runner struct {
@@ -129,7 +134,9 @@ func (t *trial) takeTurn(ctx context.Context, round int, last bool) {
 	}
 	duration := t.duration
 	if round == 0 {
-		duration = min(duration, warmUp)
+		if duration = min(duration, warmUp); t.shape.ingressPorts > 0 {
+			duration *= chainWarmUps
+		}
 	}
 	switch sample, err := t.round(ctx, duration, last && t.profile); {
 	case err != nil:

@@ -26,7 +26,7 @@ func (p *Proxy) greet(c *client) {
 	switch isHTTP2, err := p.sniff(c, p.tls); {
 	case err != nil:
 		p.part(c, err)
-	case c.sock.Secure(): // a handshake leaves a large stack, which the connection would keep
+	case isHTTP2 || c.sock.Secure(): // a connection that lasts would keep the stack that greeting has grown
 		go p.serve(c, isHTTP2)
 	default:
 		p.serve(c, isHTTP2)
