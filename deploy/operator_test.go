@@ -85,7 +85,7 @@ func TestTheArgoCDResourceAddsWhatKustomizeInjects(t *testing.T) {
 // Users' own kustomizations name this directory.
 func TestAWXDeploymentWithoutAnOperatorStillBuilds(t *testing.T) {
 	t.Parallel()
-	if text := string(newTree(t).build(t, "examples/awx/server").yaml(t)); !strings.Contains(text, "splitproxy/inject") {
+	if text := newTree(t).build(t, "examples/awx/server").yaml(t); !strings.Contains(text, "splitproxy/inject") {
 		t.Errorf("the Deployment is not labelled:\n%s", text)
 	}
 }

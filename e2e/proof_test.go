@@ -54,7 +54,7 @@ func TestNothingFailsBehindNginx(t *testing.T) {
 			backend := startBackend(t)
 			proxy := startSidecar(t, backend.URL(), tt.settings...)
 			tt.config.Pods = []string{proxy.Main, proxy.Web}
-			(&load{requests: scaled(proofRequests)}).start(t, startNginx(t, &tt.config)).verify()
+			(&load{requests: sampled(proofRequests)}).start(t, startNginx(t, &tt.config)).verify()
 
 			repaired := proxy.metric("splitproxy_crossings_repaired_total", "")
 			t.Logf("crossings repaired: %d", repaired)
@@ -79,7 +79,7 @@ func TestNothingFailsBehindOtherIngresses(t *testing.T) {
 					if split {
 						config.WebPort = proxy.Web
 					}
-					(&load{requests: scaled(otherRequests), kinds: wholeUploadKinds}).start(t, startIngress(t, config)).verify()
+					(&load{requests: sampled(otherRequests), kinds: wholeUploadKinds}).start(t, startIngress(t, config)).verify()
 					if used := proxy.metric("splitproxy_requests_total", `port="web"`) > 0; used != split {
 						t.Errorf("the web port was used: %t", used)
 					}
@@ -95,4 +95,13 @@ func untilNothingIsOpen(proxy *sidecar, backend *testkit.Backend) {
 	proxy.t.Helper()
 	proxy.until("the backend's handlers to end", func() bool { return backend.Counts().Open == 0 })
 	proxy.until("the proxy's streams to end", func() bool { return proxy.metric("splitproxy_open_streams", "") == 0 })
+}
+
+// sampled is scaled for loads that run in many layouts. Without the sidecar, the
+// fault shows within a thousand requests.
+func sampled(n int) int {
+	if testkit.Full() {
+		return n
+	}
+	return n / 30
 }
