@@ -23,6 +23,7 @@ const (
 )
 
 func (p *Proxy) accept(ctx context.Context, listener net.Listener, port origin.Port) error {
+	listener = socket.Listen(listener)
 	closeListener := sync.OnceFunc(func() { _ = listener.Close() })
 	defer closeListener()
 	defer context.AfterFunc(ctx, closeListener)()
@@ -62,5 +63,5 @@ func (p *Proxy) admit(conn net.Conn, port origin.Port) {
 		return
 	}
 	p.observer.Connections.Inc()
-	go p.greet(c)
+	p.greet(c)
 }

@@ -90,7 +90,7 @@ func (b *endpoint) open(ctx context.Context, protocol string) (*socket.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	sock := socket.New(conn)
+	sock := socket.New(socket.Adopt(conn))
 	if !b.address.TLS {
 		return sock, nil
 	}

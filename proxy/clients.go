@@ -17,7 +17,7 @@ const spareConnections = 128
 
 // session is a connection once its protocol is known.
 type session interface {
-	Run() error
+	Start(then func(error))
 	// Retire asks the client to stop using the connection.
 	Retire()
 	Idle() bool

@@ -93,7 +93,9 @@ func New(config Config) (*Proxy, error) {
 
 // Serve accepts connections on the main and the web listener, either of which
 // may be nil, and closes both when it returns. It returns nil after Shutdown, or
-// an error if a listener is closed by someone else.
+// an error if a listener is closed by someone else. On Linux it accepts from a
+// *net.TCPListener by itself, with package net's default keepalive. Connections
+// from any other listener cost a goroutine each.
 func (p *Proxy) Serve(main, web net.Listener) error {
 	if main == nil && web == nil {
 		return errors.New("no listener to serve")

@@ -12,13 +12,10 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
 
-// learnPeer consumes a connection's PROXY header, if we take them, and makes its
-// address the peer. It reports whether to serve the connection.
-func (p *Proxy) learnPeer(c *client) bool {
-	if !p.config.AcceptProxyHeader {
-		return true
-	}
-	_ = c.sock.SetReadDeadline(time.Now().Add(p.config.HeaderTimeout))
+// learnPeer consumes a connection's PROXY header, and makes its address the peer.
+// It reports whether to serve the connection.
+func (p *Proxy) learnPeer(c *client, deadline time.Time) bool {
+	_ = c.sock.SetReadDeadline(deadline)
 	header, err := proxyheader.Parse(nil)
 	for errors.Is(err, proxyheader.ErrShort) {
 		if err := c.sock.Fill(); err != nil {

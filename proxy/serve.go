@@ -9,39 +9,30 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // maxStreams is for one connection, which may carry all of an ingress's users.
 const maxStreams = 4096
 
-// greet learns who a client is and what it speaks, and has it served.
-func (p *Proxy) greet(c *client) {
-	defer socket.Catch(func(crash error) { p.part(c, crash) })
-	if !p.learnPeer(c) {
-		p.part(c, nil)
-		return
-	}
-	switch isHTTP2, err := p.sniff(c, p.tls); {
-	case err != nil:
-		p.part(c, err)
-	case isHTTP2 || c.sock.Secure(): // a connection that lasts would keep the stack that greeting has grown
-		go p.serve(c, isHTTP2)
-	default:
-		p.serve(c, isHTTP2)
+// serve starts a client's connection, which runs to its end in whichever
+// protocols it speaks.
+func (p *Proxy) serve(c *client, isHTTP2 bool) {
+	c.web.Join(p.paths.http1)
+	if isHTTP2 {
+		(&bilingual{proxy: p, client: c, frames: p.newHTTP2(c)}).startFrames()
+	} else {
+		p.serveHTTP1(c)
 	}
 }
 
-// serve runs a client's connection, in whichever protocols it speaks, to its end.
-func (p *Proxy) serve(c *client, isHTTP2 bool) {
-	defer socket.Catch(func(crash error) { p.part(c, crash) })
-	c.web.Join(p.paths.http1)
-	if isHTTP2 {
-		p.part(c, p.serveBoth(c))
-	} else {
-		p.part(c, p.run(c, p.newHTTP1(c, false)))
-	}
+func (p *Proxy) serveHTTP1(c *client) {
+	p.start(c, p.newHTTP1(c, false), func(err error) { p.part(c, err) })
+}
+
+func (p *Proxy) start(c *client, s session, then func(error)) {
+	p.clients.begin(c, s)
+	s.Start(then)
 }
 
 func (p *Proxy) part(c *client, err error) {
@@ -56,45 +47,6 @@ func (p *Proxy) part(c *client, err error) {
 	}
 	p.observer.Connections.Dec()
 	p.clients.remove(c)
-}
-
-// serveBoth serves a connection that began as HTTP/2. nginx draws it from one
-// pool for calls and for web requests, and keeps its HTTP/2 state meanwhile. So
-// do we, and between requests the next byte chooses the codec (rule 2).
-func (p *Proxy) serveBoth(c *client) error {
-	frames := p.newHTTP2(c)
-	var text *h1.Conn
-	for {
-		if err := p.run(c, frames); !errors.Is(err, stream.ErrHandover) {
-			return err
-		}
-		p.observer.Crossings.Inc()
-		if c.origin.Port == origin.Web {
-			p.observer.Hint(observe.SharedPoolOnWebPort)
-		}
-		if !beginsTLS(c) {
-			if text == nil {
-				text = p.newHTTP1(c, true)
-			}
-			if err := p.run(c, text); !errors.Is(err, stream.ErrHandover) {
-				return err
-			}
-		}
-		if beginsTLS(c) { // from which there is no way back
-			c.sock.BlockWrites(refusalTimeout)
-			if _, err := p.sniff(c, p.http1TLS); err != nil {
-				return err
-			}
-			return p.run(c, p.newHTTP1(c, false))
-		}
-	}
-}
-
-func beginsTLS(c *client) bool { return c.sock.Buffered()[0] == tlsHandshake && !c.sock.Secure() }
-
-func (p *Proxy) run(c *client, s session) error {
-	p.clients.begin(c, s)
-	return s.Run()
 }
 
 func (p *Proxy) acceptFrom(c *client, from *origin.Client) stream.Accept {

@@ -19,9 +19,8 @@ const tlsHandshake = 0x16
 
 // sniff reads, and shakes hands if the client begins with TLS, until it knows the
 // protocol. It goes by the bytes, whatever ALPN said, and consumes none.
-func (p *Proxy) sniff(c *client, config *tls.Config) (isHTTP2 bool, err error) {
+func (p *Proxy) sniff(c *client, config *tls.Config, deadline time.Time) (isHTTP2 bool, err error) {
 	sock := c.sock
-	deadline := time.Now().Add(p.config.HeaderTimeout)
 	_ = sock.SetDeadline(deadline)
 	defer func() { _ = sock.SetDeadline(time.Time{}) }()
 	preface := []byte(http2.ClientPreface)

@@ -103,7 +103,7 @@ func listen(listener *net.Listener, name string, address settings.Listen) (err e
 	}
 	// Go listens with Multipath TCP by default, which no ingress speaks and
 	// which makes each accept dearer.
-	config := listenConfig()
+	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	if *listener, err = config.Listen(context.Background(), "tcp", string(address)); err != nil {
 		return fmt.Errorf("%s: %w", name, err)

@@ -77,7 +77,7 @@ type h2cConn struct {
 }
 
 func (c h2cConn) Run() error {
-	err := c.Conn.Run()
+	err := socket.Await(c.Start)
 	c.config.ended(err, c.Settle(context.Background()) != nil)
 	return err
 }

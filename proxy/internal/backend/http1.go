@@ -29,11 +29,10 @@ func NewHTTP1(config Config) *HTTP1 {
 		}
 		conn := h1.NewClient(sock, config.Budget)
 		forget := context.AfterFunc(p.ctx, func() { _ = conn.Close() })
-		go func() {
-			err := conn.Run()
+		conn.Start(func(err error) {
 			forget()
 			config.ended(err, errors.Is(err, stream.ErrUnanswered))
-		}()
+		})
 		return conn, nil
 	})
 	return p

@@ -2,7 +2,6 @@ package h1
 
 import (
 	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 // closeTimeout is how long a closing connection waits for its backlog to leave.
 const closeTimeout = time.Second
 
-// Conn is an HTTP/1 connection. NewServer and NewClient make one, and Run reads it.
+// Conn is an HTTP/1 connection. NewServer and NewClient make one, and Start has it read.
 type Conn struct {
 	sock   *socket.Conn
 	server *Server // nil in the client role
@@ -30,7 +29,6 @@ type Conn struct {
 	wide      bool // reads are widened, out of growth
 	blanks    int  // bytes of empty lines before this head
 	awaiting  bool // a client that expects 100 Continue has yet to send its body
-	atEOF     bool // the peer's FIN has been read, and Consume has yet to act on it
 
 	mu         sync.Mutex
 	out        socket.Output
@@ -39,7 +37,7 @@ type Conn struct {
 	parked     bool
 	begun      bool // some of a head has arrived
 	eof        bool
-	away       bool // the socket is not ours: Run has returned
+	away       bool // the socket is not ours: Finish has run
 	retiring   bool
 	used       bool // it has carried a request
 	closeErr   error
@@ -55,20 +53,19 @@ func newConn(sock *socket.Conn, b *budget.Budget, server *Server) *Conn {
 	return c
 }
 
-// Run reads the connection until it ends, closes its stream and its socket, and
-// returns the reason. After stream.ErrHandover the connection is only suspended,
-// and Run may be called again.
-func (c *Conn) Run() error {
+// Start has the connection read until it ends. Then its stream and its socket are
+// closed, and then is told the reason. After stream.ErrHandover the connection is
+// only suspended, and Start may be called again.
+func (c *Conn) Start(then func(error)) {
 	c.mu.Lock()
 	c.away = false
 	c.mu.Unlock()
 	c.sock.QueueWrites(c.moved)
-	err := c.sock.Pump(c)
-	if errors.Is(err, io.EOF) {
-		c.atEOF = true
-		err = c.sock.Pump(c)
-	}
+	c.sock.Pump(c, then)
+}
 
+// Finish implements socket.Consumer.
+func (c *Conn) Finish(err error) error {
 	c.mu.Lock()
 	handover := c.closeErr == nil && errors.Is(err, stream.ErrHandover)
 	if !handover {

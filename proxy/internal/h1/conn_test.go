@@ -35,7 +35,7 @@ func connect(t *testing.T, begin func(*socket.Conn, *budget.Budget) *Conn) (*Con
 	}
 	_ = peer.SetDeadline(time.Now().Add(patience))
 	conn := begin(socket.New(ours), budget.New(testBudget))
-	go func() { _ = conn.Run() }()
+	conn.Start(func(error) {})
 	t.Cleanup(func() { _, _ = peer.Close(), conn.Close() })
 	return conn, peer.(*net.TCPConn)
 }
@@ -190,9 +190,9 @@ func (panicking) OnHangUp(*stream.Batch, stream.Stream) { panic("a fault in a ha
 
 func TestPanicAtTheEndOfInputCostsOneConnection(t *testing.T) {
 	sock := socket.New(whole([]byte(requestSeeds[0])))
-	err := NewServer(sock, budget.New(testBudget), &Server{Accept: func(_ *stream.Batch, s stream.Accepted, _ stream.Request) {
+	err := socket.Await(NewServer(sock, budget.New(testBudget), &Server{Accept: func(_ *stream.Batch, s stream.Accepted, _ stream.Request) {
 		s.Handle(panicking{newMessage(nil)})
-	}}).Run()
+	}}).Start)
 	if _, ok := errors.AsType[*socket.Panic](err); !ok {
 		t.Errorf("ended with %v", err)
 	}

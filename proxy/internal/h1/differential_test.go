@@ -48,7 +48,7 @@ func checkRequest(t *testing.T, m *message) {
 		body = body[:head.Length]
 	}
 	backend := new(script)
-	play(t, backend, func(sock *socket.Conn, funds *budget.Budget) runner {
+	play(t, backend, func(sock *socket.Conn, funds *budget.Budget) starter {
 		var b stream.Batch
 		conn, reply := NewClient(sock, funds), newMessage(nil)
 		s, err := conn.Open(&b, head, m.empty(), reply, reply)
@@ -95,7 +95,7 @@ func checkResponse(t *testing.T, m *message, request *stream.Head, version strin
 	method := strings.Replace(request.Method, http.MethodConnect, http.MethodGet, 1)
 	text := method + " / " + version + "\r\nHost: a\r\n"
 	client := whole(append(appendUpgrade([]byte(text), request), crlf...))
-	play(t, client, func(sock *socket.Conn, funds *budget.Budget) runner {
+	play(t, client, func(sock *socket.Conn, funds *budget.Budget) starter {
 		return NewServer(sock, funds, &Server{KeepAlive: true, HeaderTimeout: time.Hour, Accept: func(b *stream.Batch, s stream.Accepted, _ stream.Request) {
 			s.Handle(newMessage(func(*stream.Batch, stream.Stream) {}))
 			for _, head := range m.interim {
@@ -194,7 +194,7 @@ func FuzzFromHTTP2(f *testing.F) {
 			t.Fatal(err)
 		}
 		m := newMessage(func(*stream.Batch, stream.Stream) {})
-		play(t, whole(input.Bytes()), func(sock *socket.Conn, funds *budget.Budget) runner {
+		play(t, whole(input.Bytes()), func(sock *socket.Conn, funds *budget.Budget) starter {
 			return h2.NewServer(sock, funds, &h2.Server{MaxStreams: 1, Accept: func(b *stream.Batch, s stream.Accepted, r stream.Request) {
 				if s.Handle(m); r.Err == nil {
 					m.OnHead(b, s, r.Head, r.End)

@@ -29,7 +29,7 @@ func readRequests(t *testing.T, peer *script) (requests []*message) {
 		}
 		m.OnHead(b, s, r.Head, r.End)
 	}
-	play(t, peer, func(sock *socket.Conn, funds *budget.Budget) runner {
+	play(t, peer, func(sock *socket.Conn, funds *budget.Budget) starter {
 		return NewServer(sock, funds, &Server{Accept: accept, HeaderTimeout: time.Hour, KeepAlive: true})
 	})
 	for _, m := range requests {
@@ -49,7 +49,7 @@ var asked = []*stream.Head{
 
 func readResponse(t *testing.T, peer *script, request *stream.Head) *message {
 	m := newMessage(func(b *stream.Batch, s stream.Stream) { s.WriteData(b, nil, true) })
-	play(t, peer, func(sock *socket.Conn, funds *budget.Budget) runner {
+	play(t, peer, func(sock *socket.Conn, funds *budget.Budget) starter {
 		var b stream.Batch
 		conn := NewClient(sock, funds)
 		if _, err := conn.Open(&b, request, request.Length == 0 && request.Upgrade == "", m, m); err != nil {

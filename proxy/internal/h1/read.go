@@ -11,12 +11,6 @@ import (
 
 // Consume implements socket.Consumer.
 func (c *Conn) Consume() error {
-	if c.atEOF {
-		c.atEOF = false
-		if err := c.onEOF(); err != nil {
-			return err
-		}
-	}
 	if c.sock.Overdue() {
 		c.onAlarm()
 	}
@@ -96,10 +90,8 @@ func (c *Conn) plan() (next socket.Next, again bool, err error) {
 		return next, true, nil
 	case held, c.eof, c.reading != nil && s != nil && s.unreleased > 0 && !s.discarding():
 		return socket.Park, false, c.park(s)
-	case c.reading != nil || c.block.begun() || c.server == nil && c.begun:
-		return socket.More, false, nil
 	}
-	return socket.Rest, false, nil
+	return socket.More, false, nil
 }
 
 // park still notices a client that leaves. A backend's reset can wait its turn,
@@ -193,8 +185,8 @@ func (c *Conn) admit(s *Stream, n int, end, surplus bool) (wanted bool) {
 	return wanted
 }
 
-// onEOF returns nil if the stream outlives the peer's FIN.
-func (c *Conn) onEOF() error {
+// OnEOF implements socket.Consumer. A stream may outlive the peer's FIN.
+func (c *Conn) OnEOF() error {
 	c.mu.Lock()
 	s := c.current
 	c.eof = true

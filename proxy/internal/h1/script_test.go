@@ -129,13 +129,13 @@ func (m *message) String() string {
 	return text.String()
 }
 
-type runner interface{ Run() error }
+type starter interface{ Start(func(error)) }
 
 // play runs a connection to its end, after which the budget must be whole.
-func play(t *testing.T, peer *script, begin func(*socket.Conn, *budget.Budget) runner) {
+func play(t *testing.T, peer *script, begin func(*socket.Conn, *budget.Budget) starter) {
 	t.Helper()
 	funds, sock := budget.New(testBudget), socket.New(peer)
-	if crash, ok := errors.AsType[*socket.Panic](begin(sock, funds).Run()); ok {
+	if crash, ok := errors.AsType[*socket.Panic](socket.Await(begin(sock, funds).Start)); ok {
 		t.Fatal(crash, crash.Stack)
 	}
 	sock.BlockWrites(time.Second)

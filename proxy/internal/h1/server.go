@@ -193,7 +193,7 @@ func (s *Stream) onResponseSent(b *stream.Batch) {
 		_ = c.sock.CloseWrite()
 	}
 	switch {
-	case c.eof && !s.tunnel: // Run finds out whether the client was still there
+	case c.eof && !s.tunnel: // Finish finds out whether the client was still there
 		c.stop(errLastResponse)
 		return
 	case s.final:

@@ -15,7 +15,7 @@ import (
 
 const frameHeaderSize = 9
 
-// Conn is an HTTP/2 connection. NewServer and NewClient make one, and Run reads it.
+// Conn is an HTTP/2 connection. NewServer and NewClient make one, and Start has it read.
 type Conn struct {
 	sock   *socket.Conn
 	budget *budget.Budget
@@ -38,7 +38,7 @@ type Conn struct {
 	encoder    encoder
 	out        socket.Output
 	dirty      bool // some Batch will flush out
-	away       bool // the socket is not ours: Run has returned
+	away       bool // the socket is not ours: Finish has run
 	outputHeld budget.Account
 	closeErr   error
 
@@ -103,16 +103,20 @@ func (c *Conn) greet(settings ...http2.Setting) {
 	_ = c.framer.WriteWindowUpdate(0, connWindow-initialWindow)
 }
 
-// Run reads the connection until it ends, closes its streams and its socket, and
-// returns the reason. After stream.ErrHandover the connection is only suspended:
-// it writes nothing until Run is called again, and then carries on where it was.
-func (c *Conn) Run() error {
+// Start has the connection read until it ends. Then its streams and its socket are
+// closed, and then is told the reason. After stream.ErrHandover the connection is
+// only suspended: it writes nothing until Start is called again, and carries on
+// where it was.
+func (c *Conn) Start(then func(error)) {
 	c.mu.Lock()
 	c.away = false
 	c.mu.Unlock()
 	c.sock.QueueWrites(c.moved)
-	err := c.sock.Pump(c)
+	c.sock.Pump(c, then)
+}
 
+// Finish implements socket.Consumer.
+func (c *Conn) Finish(err error) error {
 	c.mu.Lock()
 	handover := c.closeErr == nil && errors.Is(err, stream.ErrHandover)
 	if !handover {

@@ -95,7 +95,7 @@ func play(t *testing.T, input []byte, piece uint8, begin func(*socket.Conn, *bud
 	peer := &script{input: input, piece: int(piece)*int(piece) + 1}
 	funds, handler := budget.New(fuzzBudget), echo{t, new(sync.WaitGroup)}
 	sock := socket.New(peer)
-	if crash, ok := errors.AsType[*socket.Panic](begin(sock, funds, handler).Run()); ok {
+	if crash, ok := errors.AsType[*socket.Panic](socket.Await(begin(sock, funds, handler).Start)); ok {
 		t.Fatal(crash, crash.Stack)
 	}
 	sock.BlockWrites(time.Second)

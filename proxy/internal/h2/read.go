@@ -3,6 +3,7 @@ package h2
 import (
 	"bytes"
 	"encoding/binary"
+	"io"
 
 	"golang.org/x/net/http2"
 
@@ -31,8 +32,11 @@ func (c *Conn) Dispatch() (socket.Next, error) {
 	case c.awaitsHeaders():
 		c.sock.SetAlarm(c.server.HeaderTimeout)
 	}
-	return socket.Rest, nil
+	return socket.More, nil
 }
+
+// OnEOF implements socket.Consumer.
+func (*Conn) OnEOF() error { return io.EOF }
 
 // readFrames handles the whole frames that are buffered, and reports whether any
 // of them left no header block open.

@@ -113,7 +113,7 @@ func (p *Path) dialExit() net.Conn {
 		defer context.AfterFunc(p.ctx, func() { _ = far.Close() })()
 		_, _ = io.CopyN(io.Discard, far, int64(len(http2.ClientPreface)))
 		server := &h2.Server{Accept: p.leave, MaxStreams: math.MaxInt32, Shared: true}
-		p.Observer.Ended("", h2.NewServer(socket.New(far), p.Buffers, server).Run())
+		p.Observer.Ended("", socket.Await(h2.NewServer(socket.New(far), p.Buffers, server).Start))
 	}()
 	return near
 }

@@ -113,14 +113,7 @@ func (c *Conn) peerState() (state PeerState) {
 }
 
 // Close closes the socket. It never writes, so it never waits.
-func (c *Conn) Close() error {
-	w := c.pump.worker
-	w.mu.Lock()
-	c.pump.closed = true
-	c.wake()
-	w.mu.Unlock()
-	return c.wire.Close()
-}
+func (c *Conn) Close() error { return c.driver.Close() }
 
 // Abort closes with RST, which no peer can mistake for the end of a body.
 func (c *Conn) Abort() {

@@ -4,7 +4,6 @@
 package socket
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -35,6 +34,7 @@ var (
 type Conn struct {
 	net.Conn // the wire, or TLS over it
 	wire     wire
+	driver   driver
 	pump     pump
 
 	buffer  *[]byte
@@ -48,17 +48,20 @@ type Conn struct {
 
 // New wraps conn.
 func New(conn net.Conn) *Conn {
-	c := &Conn{}
+	c := new(Conn)
+	c.driver, _ = conn.(driver)
 	c.wire.init(conn)
-	c.Conn, c.pump.worker = &c.wire, nextWorker()
+	if c.Conn = &c.wire; c.driver == nil {
+		c.driver = newLoner(conn)
+	}
 	return c
 }
 
 // StartTLS runs a handshake, beginning with any buffered bytes. The role is
 // tls.Server or tls.Client.
 func (c *Conn) StartTLS(ctx context.Context, role func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) error {
-	c.wire.unread, c.unread = bytes.Clone(c.unread), nil
-	c.Shelve()
+	c.SetAside()
+	c.wire.unread, c.unread = c.unread, nil
 	secure := role(&c.wire, config)
 	c.Conn = secure
 	return secure.HandshakeContext(ctx)
@@ -78,7 +81,7 @@ func (c *Conn) Discard(n int) { c.unread = c.unread[n:] }
 
 // Pinned returns the memory that the buffered bytes keep while the reader waits.
 func (c *Conn) Pinned() int {
-	if len(c.unread) > maxShelved {
+	if c.buffer != nil && len(c.unread) > maxShelved {
 		return len(*c.buffer)
 	}
 	return 0
@@ -86,7 +89,14 @@ func (c *Conn) Pinned() int {
 
 // Shelve returns the buffer to the pool, unless much of it is in use.
 func (c *Conn) Shelve() {
-	if c.buffer == nil || len(c.unread) > maxShelved {
+	if len(c.unread) <= maxShelved {
+		c.SetAside()
+	}
+}
+
+// SetAside returns the buffer to the pool, and keeps a copy of what was in use.
+func (c *Conn) SetAside() {
+	if c.buffer == nil {
 		return
 	}
 	c.unread = append([]byte(nil), c.unread...)

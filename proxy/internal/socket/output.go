@@ -96,18 +96,20 @@ func (o *Output) Send() {
 	o.written.Broadcast()
 }
 
-// Append adds p to the output. If p is large it goes out at once, with no copy
-// and under the lock, so this is for a connection that carries one stream.
+// Append adds p to the output. What would outgrow the pooled buffer goes out at
+// once, as does a large p, with no copy. That happens under the lock, so this is
+// for a connection that carries one stream.
 func (o *Output) Append(p []byte) {
-	if len(p) < BufferSize || o.writing {
-		_, _ = o.Write(p)
-		return
-	}
-	if len(o.Bytes) > 0 {
+	large := len(p) >= BufferSize
+	if !o.writing && len(o.Bytes) > 0 && (large || len(o.Bytes)+len(p) > FullOutput) {
 		_, _ = o.sock.Write(o.Bytes)
 		o.Free()
 	}
-	_, _ = o.sock.Write(p)
+	if large && !o.writing {
+		_, _ = o.sock.Write(p)
+	} else {
+		_, _ = o.Write(p)
+	}
 }
 
 // Finish is Send for a reader that is about to give up the socket.

@@ -2,9 +2,7 @@ package socket
 
 import (
 	"errors"
-	"net"
-	"os"
-	"sync"
+	"io"
 	"time"
 )
 
@@ -14,14 +12,13 @@ type Next uint8
 const (
 	// More reads on.
 	More Next = iota
-	// Rest reads on, but nothing is lost if the peer's close is noticed late.
-	Rest
 	// Park reads nothing until Wake, or until the peer's state changes.
 	Park
 )
 
-// Consumer takes a connection's input. Its methods must not wait, because other
-// connections share the goroutine that calls them: the connection's reader.
+// Consumer takes a connection's input. All its methods but Finish must not wait,
+// because other connections share the goroutine that calls them: the
+// connection's reader.
 type Consumer interface {
 	// Consume is called for new bytes, after Wake, and when the alarm is due.
 	// It may be called at other times too.
@@ -29,6 +26,11 @@ type Consumer interface {
 	// Dispatch follows each Consume that succeeds, and writes what that produced.
 	// Other connections may have been consumed in between.
 	Dispatch() (Next, error)
+	// OnEOF is told of the peer's FIN. If it returns nil, the consumer must park.
+	OnEOF() error
+	// Finish is given the first failure, on a goroutine of its own, and returns
+	// the pump's result.
+	Finish(error) error
 }
 
 // PeerState is what a parked reader can learn without reading.
@@ -41,99 +43,83 @@ const (
 	PeerReset
 )
 
+// driver provides a connection's reader: a worker, or else a loner.
+type driver interface {
+	// drive gives c turns until its pump fails, and then calls c.finish.
+	drive(c *Conn)
+	wake()
+	Close() error
+}
+
 // Times are kept as durations since epoch, which needs only the monotonic clock.
 var epoch = time.Now()
 
+// pump belongs to the reader.
 type pump struct {
-	worker *worker
-	look   func(fd uintptr)
-	ended  sync.WaitGroup
-
-	// These belong to the reader.
-	consumer        Consumer
-	err             error
-	next            Next
-	peer            PeerState
-	unconfirmed     bool          // bytes or a close may have come that no read has seen
-	watched         bool          // the peer's state has been asked since the last read
-	consumed        bool          // the consumer has a part in this round
-	lastRead, alarm time.Duration // zero for never
-	timer           *time.Timer
-
-	// These are under worker.mu.
-	running, queued, readable, woken, skipped, closed bool
-	bell                                              chan struct{} // for a connection with no descriptor
+	consumer Consumer // nil while no pump runs
+	then     func(error)
+	err      error
+	alarm    time.Duration // zero for never
+	timer    *time.Timer
+	next     Next
+	peer     PeerState
+	replaced bool
 }
 
-// Pump feeds consumer until either fails.
-func (c *Conn) Pump(consumer Consumer) error {
+// Pump returns at once. It feeds consumer until either fails, and passes the
+// result to then, which may wait. Called from Consume, it puts consumer in the
+// place of the present one, which is never called again.
+func (c *Conn) Pump(consumer Consumer, then func(error)) {
 	p := &c.pump
-	p.consumer, p.err, p.next = consumer, nil, More
-	if c.wire.raw != nil {
-		p.worker.serve(c)
-	} else {
-		c.pumpAlone()
+	p.replaced = p.consumer != nil
+	if p.consumer, p.then, p.err, p.next = consumer, then, nil, More; !p.replaced {
+		c.driver.drive(c)
 	}
-	c.ClearAlarm()
-	_ = c.SetReadDeadline(time.Time{})
-	return p.err
 }
 
-// pumpAlone reads a connection that can only be waited on by reading it.
-func (c *Conn) pumpAlone() {
+// Await calls start, and waits for the result of the pump that it starts.
+func Await(start func(then func(error))) error {
+	result := make(chan error, 1)
+	start(func(err error) { result <- err })
+	return <-result
+}
+
+func (c *Conn) consume() {
 	p := &c.pump
-	setRunning := func(running bool) (closed bool) {
-		p.worker.mu.Lock()
-		defer p.worker.mu.Unlock()
-		if p.running = running; p.bell == nil {
-			p.bell = make(chan struct{}, 1)
-		}
-		return p.closed
-	}
-	defer setRunning(false)
 	defer c.contain()
-	for !setRunning(true) {
-		if p.err = p.consumer.Consume(); p.err == nil {
-			p.next, p.err = p.consumer.Dispatch()
-		}
-		if p.err != nil {
-			return
-		}
-		if p.next == Park {
-			<-p.bell
-		} else if err := c.readMore(); errors.Is(err, os.ErrDeadlineExceeded) {
-			_ = c.SetReadDeadline(time.Time{})
-		} else if p.err = err; err != nil {
-			return
-		}
+	for due := true; due && p.err == nil; due = p.replaced {
+		p.replaced = false
+		p.err = p.consumer.Consume()
 	}
-	p.err = net.ErrClosed
+}
+
+func (c *Conn) dispatch() {
+	if p := &c.pump; p.err == nil {
+		defer c.contain()
+		p.next, p.err = p.consumer.Dispatch()
+	}
+}
+
+func (c *Conn) failRead(err error) {
+	if errors.Is(err, io.EOF) {
+		err = c.pump.consumer.OnEOF()
+	}
+	c.pump.err = err
+}
+
+func (c *Conn) finish() {
+	p := &c.pump
+	consumer, then, err := p.consumer, p.then, p.err
+	p.consumer, p.then = nil, nil
+	c.ClearAlarm()
+	if crash := Guard(func() { err = consumer.Finish(err) }); crash != nil {
+		err = crash
+	}
+	then(err)
 }
 
 // Wake makes a running Pump call its consumer. Any goroutine may call it.
-func (c *Conn) Wake() {
-	w := c.pump.worker
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	c.wake()
-}
-
-func (c *Conn) wake() {
-	switch p := &c.pump; {
-	case !p.running:
-	case c.wire.raw != nil:
-		p.woken = true
-		p.worker.enqueue(c)
-	default:
-		c.interruptRead()
-		select {
-		case p.bell <- struct{}{}:
-		default:
-		}
-	}
-}
-
-func (c *Conn) interruptRead() { _ = c.wire.SetReadDeadline(time.Unix(1, 0)) }
+func (c *Conn) Wake() { c.driver.wake() }
 
 // SetAlarm has the consumer called after d, unless an alarm is set already.
 // This and the methods below are for the consumer alone.

@@ -17,8 +17,10 @@ type consumerFunc func() (Next, error)
 
 func (consumerFunc) Consume() error            { return nil }
 func (f consumerFunc) Dispatch() (Next, error) { return f() }
+func (consumerFunc) OnEOF() error              { return io.EOF }
+func (consumerFunc) Finish(err error) error    { return err }
 
-// hidden is a connection with no descriptor, which takes the portable way.
+// hidden is a connection with no descriptor.
 type hidden struct{ net.Conn }
 
 func pair(t *testing.T) (ours, peer *net.TCPConn) {
@@ -33,20 +35,30 @@ func pair(t *testing.T) (ours, peer *net.TCPConn) {
 	return accepted.(*net.TCPConn), dialled.(*net.TCPConn)
 }
 
-func eachWay(t *testing.T, test func(t *testing.T, c *Conn, peer *net.TCPConn)) {
-	t.Run("worker", func(t *testing.T) {
+type connTest func(t *testing.T, c *Conn, peer *net.TCPConn)
+
+func oneWay(t *testing.T, name string, convert func(net.Conn) net.Conn, test connTest) {
+	t.Run(name, func(t *testing.T) {
 		ours, peer := pair(t)
-		test(t, New(ours), peer)
+		c := New(convert(ours))
+		defer func() { _ = c.Close() }()
+		test(t, c, peer)
 	})
-	t.Run("alone", func(t *testing.T) {
-		ours, peer := pair(t)
-		test(t, New(hidden{ours}), peer)
-	})
+}
+
+func eachSocket(t *testing.T, test connTest) {
+	oneWay(t, "worker", Adopt, test)
+	oneWay(t, "loner", func(conn net.Conn) net.Conn { return conn }, test)
+}
+
+func eachWay(t *testing.T, test connTest) {
+	eachSocket(t, test)
+	oneWay(t, "wrapped", func(conn net.Conn) net.Conn { return hidden{conn} }, test)
 }
 
 func start(c *Conn, consumer consumerFunc) chan error {
 	ended := make(chan error, 1)
-	go func() { ended <- c.Pump(consumer) }()
+	c.Pump(consumer, func(err error) { ended <- err })
 	return ended
 }
 
@@ -68,7 +80,7 @@ func TestCloseBehindDataIsNoticed(t *testing.T) {
 						_ = peer.Close()
 					}
 				}
-				return Rest, nil
+				return More, nil
 			}))
 			if got != total || errors.Is(err, io.EOF) == reset {
 				t.Errorf("got %d of %d bytes and %v, with reset %v", got, total, err, reset)
@@ -81,20 +93,21 @@ func TestResetThatCameBeforeParkingIsNoticed(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux yields the bytes that came before a reset")
 	}
-	ours, peer := pair(t)
-	_, _ = peer.Write([]byte("body"))
-	_ = peer.SetLinger(0)
-	_ = peer.Close()
-	c, errReset := New(ours), errors.New("reset")
-	err := testkit.Receive(t, "the reset to be noticed", start(c, func() (Next, error) {
-		if c.Peer() == PeerReset {
-			return Park, errReset
+	eachSocket(t, func(t *testing.T, c *Conn, peer *net.TCPConn) {
+		_, _ = peer.Write([]byte("body"))
+		_ = peer.SetLinger(0)
+		_ = peer.Close()
+		errReset := errors.New("reset")
+		err := testkit.Receive(t, "the reset to be noticed", start(c, func() (Next, error) {
+			if c.Peer() == PeerReset {
+				return Park, errReset
+			}
+			return Park, nil
+		}))
+		if !errors.Is(err, errReset) {
+			t.Error(err)
 		}
-		return Park, nil
-	}))
-	if !errors.Is(err, errReset) {
-		t.Error(err)
-	}
+	})
 }
 
 func TestParkedConnectionIsWokenAndClosed(t *testing.T) {
@@ -141,9 +154,9 @@ func TestEveryRecordOfABurstIsRead(t *testing.T) {
 		err := testkit.Receive(t, "every record", start(c, func() (Next, error) {
 			got += len(c.Buffered())
 			if c.Discard(len(c.Buffered())); got == records*size {
-				return Rest, io.EOF
+				return More, io.EOF
 			}
-			return Rest, nil
+			return More, nil
 		}))
 		if got != records*size {
 			t.Errorf("got %d bytes and %v", got, err)

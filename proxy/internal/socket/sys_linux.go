@@ -28,6 +28,30 @@ func write(fd uintptr, p []byte, corked bool) (int, syscall.Errno) {
 	return int(n), errno
 }
 
+func accept(listener uintptr, peer *unix.RawSockaddrInet6) (int, syscall.Errno) {
+	size := uint32(unsafe.Sizeof(*peer))
+	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(peer)), uintptr(unsafe.Pointer(&size)),
+		unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	return int(fd), errno
+}
+
+func localAddress(fd uintptr, local *unix.RawSockaddrInet6) {
+	size := uint32(unsafe.Sizeof(*local))
+	_, _, _ = syscall.RawSyscall(unix.SYS_GETSOCKNAME, fd, uintptr(unsafe.Pointer(local)), uintptr(unsafe.Pointer(&size)))
+}
+
+func closeFD(fd int32) { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+func subscribe(epoll, operation int, fd int32, events uint32) error {
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(epoll, operation, int(fd), &unix.EpollEvent{Events: events | unix.EPOLLET, Fd: fd}))
+}
+
+// pollNow cannot be interrupted, as it does not wait.
+func pollNow(epoll uintptr, events []unix.EpollEvent) int {
+	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	return max(int(n), 0)
+}
+
 func shutDown(fd uintptr) { _, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) }
 
 func isQuiet(fd uintptr) bool {

@@ -4,10 +4,17 @@ package socket
 
 import (
 	"errors"
+	"net"
 	"runtime"
 	"syscall"
 	"time"
 )
+
+// Listen returns inner. Only Linux has workers, so each connection gets a loner.
+func Listen(inner net.Listener) net.Listener { return inner }
+
+// Adopt returns conn.
+func Adopt(conn net.Conn) net.Conn { return conn }
 
 func read(fd uintptr, p []byte) (int, syscall.Errno) { return withErrno(syscall.Read(int(fd), p)) }
 

@@ -20,12 +20,11 @@ type wire struct {
 	net.Conn
 	raw syscall.RawConn // nil for a connection with no descriptor of its own
 
-	unread   []byte
-	polling  bool // inside raw.Read, where Read must use pollFD and not wait
-	emptied  bool // while polling, a read has taken all that there was
-	thrifty  bool // and Read may rely on that
-	pollFD   uintptr
-	lastRead int
+	unread  []byte
+	polling bool // inside a callback of raw, where Read must use pollFD and not wait
+	emptied bool // while polling, a read has taken all that there was
+	thrifty bool // and Read may rely on that
+	pollFD  uintptr
 
 	corked, ended atomic.Bool
 	written       atomic.Int64
@@ -46,17 +45,19 @@ type wire struct {
 type transfer struct {
 	rest []byte
 	err  error
-	try  func(fd uintptr) bool
+	try  func(fd uintptr)
 }
 
-func (w *wire) init(conn net.Conn) {
-	w.Conn = conn
-	// A wrapper that merely embeds a socket may buffer or transform its bytes.
+func (w *wire) init(conn net.Conn) { w.Conn, w.raw, w.writing.try = conn, rawOf(conn), w.tryWrite }
+
+// rawOf returns nil for a wrapper. One that merely embeds a socket may buffer or
+// transform its bytes.
+func rawOf(conn net.Conn) (raw syscall.RawConn) {
 	switch conn.(type) {
-	case *net.TCPConn, *net.UnixConn:
-		w.raw, _ = conn.(syscall.Conn).SyscallConn()
+	case *net.TCPConn, *net.UnixConn, driver:
+		raw, _ = conn.(syscall.Conn).SyscallConn()
 	}
-	w.writing.try = w.tryWrite
+	return raw
 }
 
 // control runs f if there is a descriptor and it is open.
@@ -87,18 +88,22 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (w *wire) readNow(fd uintptr, p []byte) (int, error) {
-	n, errno := read(fd, p)
-	switch {
+	n, err := readOnce(fd, p)
+	w.emptied = wouldBlock(err) || err == nil && n < len(p)
+	return n, err
+}
+
+func readOnce(fd uintptr, p []byte) (int, error) {
+	switch n, errno := read(fd, p); {
 	case errno == syscall.EAGAIN:
-		w.emptied = true
 		return 0, errWouldBlock
 	case errno != 0:
 		return 0, &net.OpError{Op: "read", Net: "socket", Err: errno}
 	case n == 0:
 		return 0, io.EOF
+	default:
+		return n, nil
 	}
-	w.lastRead, w.emptied = n, n < len(p)
-	return n, nil
 }
 
 // gather makes Write collect, until scatter.
@@ -132,7 +137,7 @@ func (w *wire) sendAndUnlock(p []byte) (err error) {
 	w.written.Add(int64(len(p)))
 	if t := &w.writing; w.raw != nil && w.backlogged.Load() == 0 {
 		t.rest, t.err = p, nil
-		if err = w.raw.Write(t.try); err == nil {
+		if err = w.raw.Control(t.try); err == nil {
 			err = t.err
 		}
 		p, t.rest = t.rest, nil
@@ -151,19 +156,24 @@ func (w *wire) sendAndUnlock(p []byte) (err error) {
 	return nil
 }
 
-func (w *wire) tryWrite(fd uintptr) bool {
+func (w *wire) tryWrite(fd uintptr) {
 	t := &w.writing
-	if len(t.rest) == 0 {
-		return true
+	t.rest, t.err = writeOnce(fd, t.rest, w.corked.Load())
+}
+
+// writeOnce returns what the socket had no room for.
+func writeOnce(fd uintptr, p []byte, corked bool) (rest []byte, err error) {
+	if len(p) == 0 {
+		return nil, nil
 	}
-	switch n, errno := write(fd, t.rest, w.corked.Load()); errno {
+	switch n, errno := write(fd, p, corked); errno {
 	case 0:
-		t.rest = t.rest[n:]
+		return p[n:], nil
 	case syscall.EAGAIN:
+		return p, nil
 	default:
-		t.err = &net.OpError{Op: "write", Net: "socket", Err: errno}
+		return p, &net.OpError{Op: "write", Net: "socket", Err: errno}
 	}
-	return true
 }
 
 func (w *wire) enqueue(p []byte) {

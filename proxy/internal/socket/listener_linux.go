@@ -1,0 +1,104 @@
+package socket
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// closeCheck is how often a waiting listener asks whether someone else has closed
+// its socket. That raises no event.
+const closeCheck = 500 * time.Millisecond
+
+// listener accepts straight into the workers, with none of the system calls that
+// package net spends on each connection.
+type listener struct {
+	*net.TCPListener
+	raw   syscall.RawConn
+	watch watch
+	// Linux copies a listener's options to the connections that complete from then
+	// on, which are all that come once its queue has been empty.
+	tuned, inherited bool
+}
+
+// Listen returns a listener to use in the place of inner, from one goroutine.
+func Listen(inner net.Listener) net.Listener {
+	tcp, ok := inner.(*net.TCPListener)
+	if !ok {
+		return inner
+	}
+	l := &listener{TCPListener: tcp}
+	var err, joinErr error
+	if l.raw, err = tcp.SyscallConn(); err == nil {
+		err = l.raw.Control(func(fd uintptr) { l.tuned, joinErr = tune(int(fd)) == nil, l.watch.join(int(fd)) })
+	}
+	if err != nil || joinErr != nil {
+		return inner
+	}
+	return l
+}
+
+// tune sets what package net sets by default.
+func tune(fd int) error {
+	const seconds, probes = 15, 9
+	return errors.Join(
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, seconds),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, probes),
+	)
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	var call struct {
+		fd    int
+		peer  unix.RawSockaddrInet6
+		errno syscall.Errno
+	}
+	for try := func(fd uintptr) { call.fd, call.errno = accept(fd, &call.peer) }; ; {
+		if err := l.raw.Control(try); err != nil {
+			return nil, err
+		}
+		switch call.errno {
+		case 0:
+			if !l.inherited {
+				_ = tune(call.fd)
+			}
+			conn, err := newDescriptor(call.fd, tcpAddress(&call.peer))
+			if err != nil {
+				return nil, err
+			}
+			return conn, nil
+		case unix.EAGAIN:
+			l.inherited = l.tuned
+			_ = l.watch.setDeadline(&l.watch.in, time.Now().Add(closeCheck))
+			_ = l.watch.await(&l.watch.in, false)
+		case unix.ECONNABORTED:
+		default:
+			return nil, os.NewSyscallError("accept4", call.errno)
+		}
+	}
+}
+
+func (l *listener) Close() error {
+	defer l.watch.leave()
+	return l.TCPListener.Close()
+}
+
+// tcpAddress reads an address of either family.
+func tcpAddress(raw *unix.RawSockaddrInet6) *net.TCPAddr {
+	ip := netip.AddrFrom16(raw.Addr)
+	if raw.Family == unix.AF_INET {
+		ip = netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(raw)).Addr)
+	}
+	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&raw.Port))[:])
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, port))
+}
