@@ -14,6 +14,9 @@ func (c *Conn) Consume() error {
 	if c.sock.Overdue() {
 		c.onAlarm()
 	}
+	if p := c.sock.Piped(); p != nil {
+		c.readPipe(p)
+	}
 	full := len(c.sock.Buffered()) >= socket.BufferSize
 	for in := c.sock.Buffered(); len(in) > 0; in = c.sock.Buffered() {
 		n, err := c.read(in)
@@ -27,6 +30,7 @@ func (c *Conn) Consume() error {
 	}
 	c.sock.Shelve()
 	c.widen(c.reading != nil && (full || c.wide))
+	c.sock.AllowPipe(c.pipeRoom())
 	return nil
 }
 

@@ -81,7 +81,7 @@ func (d *descriptor) Read(p []byte) (n int, err error) {
 		return 0, nil
 	}
 	waitErr := (*rawDescriptor)(d).Read(func(fd uintptr) bool {
-		n, err = readOnce(fd, p)
+		n, err = readResult(read(fd, p))
 		return !wouldBlock(err)
 	})
 	if waitErr != nil {

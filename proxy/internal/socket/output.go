@@ -101,14 +101,20 @@ func (o *Output) Send() {
 // for a connection that carries one stream.
 func (o *Output) Append(p []byte) {
 	large := len(p) >= BufferSize
-	if !o.writing && len(o.Bytes) > 0 && (large || len(o.Bytes)+len(p) > FullOutput) {
-		_, _ = o.sock.Write(o.Bytes)
-		o.Free()
+	if !o.writing && (large || len(o.Bytes)+len(p) > FullOutput) {
+		o.writeOut()
 	}
 	if large && !o.writing {
 		_, _ = o.sock.Write(p)
 	} else {
 		_, _ = o.Write(p)
+	}
+}
+
+func (o *Output) writeOut() {
+	if len(o.Bytes) > 0 {
+		_, _ = o.sock.Write(o.Bytes)
+		o.Free()
 	}
 }
 

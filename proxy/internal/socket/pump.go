@@ -61,6 +61,8 @@ type pump struct {
 	err      error
 	alarm    time.Duration // zero for never
 	timer    *time.Timer
+	piped    Pipe
+	pipeRoom int32
 	next     Next
 	peer     PeerState
 	replaced bool
@@ -110,7 +112,7 @@ func (c *Conn) failRead(err error) {
 func (c *Conn) finish() {
 	p := &c.pump
 	consumer, then, err := p.consumer, p.then, p.err
-	p.consumer, p.then = nil, nil
+	p.consumer, p.then, p.pipeRoom = nil, nil, 0
 	c.ClearAlarm()
 	if crash := Guard(func() { err = consumer.Finish(err) }); crash != nil {
 		err = crash

@@ -28,6 +28,11 @@ func write(fd uintptr, p []byte, corked bool) (int, syscall.Errno) {
 	return int(n), errno
 }
 
+func splice(from, to uintptr, n int) (int, syscall.Errno) {
+	moved, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, from, 0, to, 0, uintptr(n), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
+	return int(moved), errno
+}
+
 func accept(listener uintptr, peer *unix.RawSockaddrInet6) (int, syscall.Errno) {
 	size := uint32(unsafe.Sizeof(*peer))
 	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(peer)), uintptr(unsafe.Pointer(&size)),

@@ -88,13 +88,13 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (w *wire) readNow(fd uintptr, p []byte) (int, error) {
-	n, err := readOnce(fd, p)
+	n, err := readResult(read(fd, p))
 	w.emptied = wouldBlock(err) || err == nil && n < len(p)
 	return n, err
 }
 
-func readOnce(fd uintptr, p []byte) (int, error) {
-	switch n, errno := read(fd, p); {
+func readResult(n int, errno syscall.Errno) (int, error) {
+	switch {
 	case errno == syscall.EAGAIN:
 		return 0, errWouldBlock
 	case errno != 0:

@@ -1,6 +1,8 @@
 package socket
 
 import (
+	"errors"
+	"io"
 	"net"
 	"os"
 	"runtime"
@@ -35,7 +37,9 @@ type worker struct {
 	queue   []*watch
 	asleep  bool
 
-	bell doorbell // belongs to the shift
+	// These belong to the shift.
+	bell doorbell
+	pipe pipe
 }
 
 // There is a worker for each thread.
@@ -170,6 +174,7 @@ func (s *shift) rest() bool {
 	}
 	if s.over = s.members == 0; s.over {
 		s.epoll, s.watches = nil, nil
+		s.pipe.close()
 	}
 	s.asleep = !s.over
 	return true
@@ -186,8 +191,12 @@ func (s *watch) take() (n int) {
 			p.err = err
 		}
 	}
-	if n = len(c.unread) - before; s.due {
+	pipe := &s.worker.pipe
+	if n = len(c.unread) - before + pipe.held; s.due {
 		c.consume()
+	}
+	if p.piped = nil; pipe.held > 0 { // or they would go to another connection's peer
+		pipe.close()
 	}
 	return n
 }
@@ -203,7 +212,7 @@ func (s *watch) lookAt(fd uintptr) {
 		return
 	}
 	s.asked = false
-	switch err := c.readReady(fd); {
+	switch err := s.read(fd); {
 	case err == nil:
 		// After a read that has emptied the socket, the next would only return
 		// EAGAIN, unless a close came with the data.
@@ -216,6 +225,22 @@ func (s *watch) lookAt(fd uintptr) {
 		s.due = true
 		c.failRead(err)
 	}
+}
+
+// read fills a pipe if it may. A splice cannot get past urgent data, and may
+// take it for the end.
+func (s *watch) read(fd uintptr) error {
+	c, pipe := s.conn, &s.worker.pipe
+	if p := &c.pump; p.pipeRoom > 0 && len(c.unread) == 0 && c.readErr == nil && !s.eventful && pipe.ready() {
+		err := pipe.fill(fd, int(p.pipeRoom))
+		if err == nil {
+			p.piped, c.wire.emptied = pipe, false
+		}
+		if !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	return c.readReady(fd)
 }
 
 // settle completes a connection's part in a round, and decides when it next has one.
