@@ -24,3 +24,14 @@ func TestRule5FramesThatCrossOurResetGetNoAnswer(t *testing.T) {
 	call.SendHeaders(testkit.Fields{"x-late", "trailer"}, true)
 	wantEqual(t, "target", decodeSeen(t, exchange(t, peer.Conn, rawGet("/crossed")).body).Target, "/crossed")
 }
+
+// A web request makes us forget the call, with no reset that would tell the client.
+func TestRule5DataAfterAWebRequestGetsNoAnswer(t *testing.T) {
+	t.Parallel()
+	peer := frameMode.start(t).peer()
+	call := peer.Open(testkit.CallFields(testkit.FailMethod), false)
+	wantStatus(t, call, "5")
+	wantCrossing(t, peer)
+	testkit.Check(t, peer.WriteData(call.ID, true, hello))
+	wantCrossing(t, peer)
+}

@@ -580,7 +580,10 @@ func TestRule7GoAwayOnlyInsideAnOpenStream(t *testing.T) {
 
 		busy.Until("GOAWAY", func() bool { return busy.GoAway != nil })
 		wantEqual(t, "GOAWAY's code", busy.GoAway.Code, http2.ErrCodeNo)
-		wantEqual(t, "the call is covered", busy.GoAway.LastStream >= call.ID, true)
+		// This call might have been on its way, so the GOAWAY must cover it too.
+		crossing := busy.Do(testkit.CallFields(testkit.EchoMethod), hello)
+		wantStatus(t, crossing, "0")
+		wantEqual(t, "both calls are covered", busy.GoAway.LastStream >= crossing.ID, true)
 		wantStatus(t, call.Send(hello, true), "0")
 		wantEOF(t, busy.Conn)
 		wantEOF(t, idle.Conn)
@@ -625,6 +628,25 @@ func TestRule7NoGoAwayInOrAfterAWebRequest(t *testing.T) {
 		}
 		testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
 	})
+}
+
+// The drain looks at connections from time to time, and would miss a short call.
+func TestRule7GoAwayGoesInsideTheNextCall(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t)
+	chunks := r.feed("/events", "text/event-stream")
+	w := newWire(r.peer().Conn).send(rawGet("/events") + callFrame)
+	got := w.head(t)
+	stopped := r.shutdown(testkit.Context(t))
+	time.Sleep(moment) // for the drain to reach the connection
+	close(chunks)
+	testkit.Check(t, got.ReadBody(w.reader))
+
+	frames := testkit.NewPeer(t, w)
+	frames.Until("the call's answer", func() bool { return hasFrame(frames.Log, http2.FrameHeaders) })
+	wantEqual(t, "GOAWAY came first", frames.GoAway != nil, true)
+	testkit.Check(t, w.Close())
+	testkit.Check(t, testkit.Receive(t, "Shutdown", stopped))
 }
 
 func TestRule7ForcedEndWritesNoFrameInAWebRequest(t *testing.T) {
