@@ -141,6 +141,7 @@ func TestShutdownEndsWhatOutlastsIt(t *testing.T) {
 			t.Errorf("the WebSocket gave %v, want its end", err)
 		}
 		r.waitOpen(0)
+		r.waitMetric(0, "open_connections")
 	})
 }
 
@@ -194,26 +195,24 @@ func TestShutdownLeavesAnIdleConnectionFor200ms(t *testing.T) {
 // The status waits behind a message that the client has no window for.
 func TestShutdownLeavesTimeToReadTheLastStatus(t *testing.T) {
 	t.Parallel()
-	r := frameMode.start(t)
-	peer := r.peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
-	call := peer.Open(testkit.CallFields(testkit.EchoMethod), false).Send(hello, false).WaitHeaders()
-	testkit.Eventually(t, "the echo to be queued", func() bool { return r.metric("buffered_bytes") > 0 })
-	now, cancel := context.WithCancel(t.Context())
-	cancel()
-	began := time.Now()
-	stopped := r.shutdown(now)
-	select {
-	case <-stopped:
-	case <-time.After(moment):
+	// A busy machine may use up the half second, and then it takes another try.
+	for range 5 {
+		r := frameMode.start(t)
+		peer := r.peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+		call := peer.Open(testkit.CallFields(testkit.EchoMethod), false).Send(hello, false).WaitHeaders()
+		testkit.Eventually(t, "the echo to be queued", func() bool { return r.metric("buffered_bytes") > 0 })
+		now, cancel := context.WithCancel(t.Context())
+		cancel()
+		r.shutdown(now)
+		r.waitOpen(0) // the call has lost its backend, and has only its status left
+		time.Sleep(moment / 2)
 		_ = peer.WriteWindowUpdate(call.ID, kib)
+		if _ = peer.UntilClosed(); call.Ended {
+			wantStatus(t, call, "14")
+			return
+		}
 	}
-	_ = peer.UntilClosed()
-	// A busy machine may have used up the half second.
-	if waited := time.Since(began); !call.Ended && waited < 500*time.Millisecond {
-		t.Errorf("closed after only %v, with the status unsent", waited)
-	} else if call.Ended {
-		wantStatus(t, call, "14")
-	}
+	t.Error("the connection closed with the status unsent")
 }
 
 func TestShutdownMayComeFirstAndTwice(t *testing.T) {
