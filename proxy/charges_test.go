@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 
 	"golang.org/x/net/http2"
@@ -162,4 +163,42 @@ func TestRetryCopiesAreNoReasonToRefuse(t *testing.T) {
 		wantStatus(t, waiting, "0")
 		wantEqual(t, "refusals", r.metric("refusals_total"), 0)
 	})
+}
+
+// Copies and replies together are past the budget, and the replies alone are not.
+func TestRetryCopiesGiveWayToStalledReplies(t *testing.T) {
+	t.Parallel()
+	const budget = 2 * mib
+	r := frameMode.start(t, withBudget(budget))
+	peer, message := r.peer(), testkit.Message(noiseBytes(50*kib))
+	r.backend.HandleGRPC("/test/Silent", func(stream grpc.ServerStream) error {
+		<-stream.Context().Done()
+		return nil
+	})
+	wantEcho(t, peer)
+	for r.metric("buffered_bytes") < budget/3 {
+		if peer.Open(testkit.CallFields("/test/Silent"), false).Send(message, true).ID > 100 {
+			t.Fatal("no copies are kept")
+		}
+		peer.Sync()
+	}
+	_, sent := r.openEndless(r.peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0}), budget*3/4/(64*kib))
+	settled(t, sent.Load)
+	wantEqual(t, "refusals", r.metric("refusals_total"), 0)
+}
+
+// The second request would cost nothing, because a backend connection is idle.
+func TestBudgetThatNothingCanFreeRefusesNewRequests(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t, scriptedBackend, withBudget(64*kib))
+	peer := r.peer()
+	get := func() string { return peer.Do(testkit.WebFields("GET", "/"), nil).Headers.Get(":status") }
+	wantEqual(t, "status before", get(), "200")
+	// HPACK sends the field once, so these headers are large only once decoded.
+	large := slices.Repeat([]string{"x-large", padding(3000)}, 40)
+	waiting := peer.Open(testkit.CallFields("/test/Call", large...), true)
+	wantEqual(t, "status while the call waits", get(), "503")
+	r.waitMetric(1, "refusals_total", "limit=buffer_budget")
+	waiting.Cancel()
+	wantEqual(t, "status after", get(), "200")
 }

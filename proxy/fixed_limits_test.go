@@ -237,6 +237,7 @@ func TestBacklogLimit(t *testing.T) {
 			}
 			served, refused := streams[:len(streams)-1], streams[len(streams)-1]
 			wantAtMost(t, "bytes short of the limit", mib-len(served)*len(large), 0)
+			wantEqual(t, "they are charged", r.metric("buffered_bytes") > mib/2, true)
 			counts := r.backend.Counts()
 			wantEqual(t, "calls and requests at the backend", counts.Calls+counts.Requests, len(served))
 			r.wantServing()
