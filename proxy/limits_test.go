@@ -65,6 +65,15 @@ func TestWebRequestLimit(t *testing.T) {
 	r.wantServing()
 }
 
+func TestTranslatedCallCountsAsAWebRequest(t *testing.T) {
+	t.Parallel()
+	r := frameMode.start(t, translating(), func(r *rig) { r.config.MaxCalls, r.config.MaxWebRequests = 1, 1 })
+	peer := r.peer()
+	peer.Open(testkit.WebFields("POST", testkit.WatchMethod, "content-type", webBinary), false).Send(hello, true).WaitHeaders()
+	wantEqual(t, "a web request's status", peer.Do(testkit.WebFields("GET", "/"), nil).Headers.Get(":status"), "503")
+	wantEcho(t, peer)
+}
+
 func TestConnectionLimit(t *testing.T) {
 	t.Parallel()
 	r := frameMode.start(t, func(r *rig) { r.config.MaxConnections = 2 })
@@ -123,7 +132,12 @@ func TestFewConnectionsAreKeptPastTheLimit(t *testing.T) {
 	for _, conn := range extra {
 		wantClosed(t, conn)
 	}
+	wantEqual(t, "those closed at once are counted", r.metric("refusals_total", "limit=connections") > 0, true)
 	wantEcho(t, working)
+
+	// The spare places are free again, and have not become ordinary ones.
+	r.waitMetric(1, "open_connections")
+	wantEqual(t, "status", exchange(t, r.dial(r.main), rawGet("/")).StatusCode, http.StatusServiceUnavailable)
 }
 
 func TestMessageModeTakesFewerCallsByDefault(t *testing.T) {
@@ -215,8 +229,8 @@ func TestSpentBufferBudgetSparesASlowReaderThatMoves(t *testing.T) {
 	peer := r.peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
 	calls, sent := r.openEndless(peer, 1)
 	settled(t, sent.Load)
-	// A stream's window holds more than this reader takes, so its queue never empties.
-	oldest, step := calls[0], 16*kib
+	// This reader takes so little that its queue frees no memory, and still it moves.
+	oldest, step := calls[0], 1
 	for granted := step; r.metric("refusals_total", "limit=buffer_budget") == 0; granted += step {
 		if granted > 200*step {
 			t.Fatal("the budget was never spent")
