@@ -145,3 +145,27 @@ func TestHalfClosedTunnelLivesWhileTheKernelDrains(t *testing.T) {
 	testkit.Check(t, err)
 	wantNext(t, reader, "done")
 }
+
+// A request may be silent for twice as long, so it outlives a tunnel that fell
+// silent after it.
+func TestSilentHalfClosedTunnelEndsBeforeARequest(t *testing.T) {
+	t.Parallel()
+	r, backend := frameMode.startWire(t)
+	silentAfter := func(reply string) string {
+		return backend.script(func(w wire, _ testkit.HTTP1) {
+			w.send(reply)
+			<-t.Context().Done()
+		})
+	}
+	request := r.wire(r.web).send(rawGet(silentAfter(okHead + inChunks)))
+	request.head(t)
+	tunnel := r.wire(r.web).send(rawGet(silentAfter(switchToTCP), "Connection: Upgrade", "Upgrade: tcp"))
+	tunnel.head(t)
+	request.closeWrite()
+	time.Sleep(moment)
+	tunnel.closeWrite()
+	tunnel.wantEnd(t)
+	r.waitMetric(1, "open_streams")
+	time.Sleep(moment)
+	wantEqual(t, "open requests", r.metric("open_streams"), 1)
+}

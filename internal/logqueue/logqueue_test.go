@@ -73,6 +73,17 @@ func TestLongLinesMeetTheLimitOnBytes(t *testing.T) {
 	}
 }
 
+func TestShortLinesMeetTheLimitOnLines(t *testing.T) {
+	s := newSink()
+	log, queue := logqueue.Wrap(zap.New(s.core(zap.InfoLevel)))
+	for range 5000 {
+		log.Warn("short")
+	}
+	if written := strings.Count(s.drain(t, log), `"short"`); written != 4096 || queue.Dropped() != 904 {
+		t.Errorf("%d lines written and %d dropped, want the 4,096 that fit", written, queue.Dropped())
+	}
+}
+
 func TestALoggerIsQueuedOnce(t *testing.T) {
 	log, queue := logqueue.Wrap(zap.NewExample())
 	named := log.Named("proxy").With(zap.Int("n", 1))
