@@ -75,6 +75,7 @@ func TestShutdownStartsNothingOnceItsTimeIsUp(t *testing.T) {
 	newWire(c.conn).send(c.conn.gather(func() { request = c.client.Open(testkit.WebFields("GET", "/"), true) }))
 	if _ = c.client.UntilClosed(); request.Ended {
 		wantText(t, string(request.Body), "splitproxy: ", "shutting down")
+		wantEqual(t, "status", request.Headers.Get(":status"), "503")
 	}
 	wantEqual(t, "requests at the backend", c.backend.Counts().Requests, 0)
 }

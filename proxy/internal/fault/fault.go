@@ -25,7 +25,8 @@ type Fault struct {
 // a sign of health.
 var (
 	Unreachable  = &Fault{http.StatusServiceUnavailable, codes.Unavailable, "", "the backend is unreachable"}
-	ShuttingDown = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the proxy is shutting down"}
+	TooLate      = &Fault{http.StatusServiceUnavailable, codes.Unavailable, "", "the proxy is shutting down"}
+	ShuttingDown = TooLate.AfterSending()
 	Lost         = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the connection to the backend failed before it had answered in full"}
 	NotUpgraded  = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the backend did not upgrade the connection as it was asked to"}
 	Expired      = &Fault{http.StatusGatewayTimeout, codes.DeadlineExceeded, "", "the call's deadline passed"}

@@ -1,6 +1,7 @@
 package h1
 
 import (
+	"errors"
 	"io"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
@@ -88,6 +89,8 @@ func (c *Conn) plan() (next socket.Next, again bool, err error) {
 	s, held := c.current, len(c.sock.Buffered()) > 0
 	c.inputHeld.Set(c.sock.Pinned(), cap(c.block.partial), false)
 	switch {
+	case errors.Is(c.closeErr, errLastRequest) && c.out.Empty() && c.sock.FinishesAtOnce():
+		return socket.Leave, false, c.closeErr
 	case c.closeErr != nil:
 		return next, false, c.closeErr
 	case held && (s == nil || s.tunnel && s.gotEnd):

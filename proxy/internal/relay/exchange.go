@@ -81,6 +81,8 @@ func (x *exchange) fail(b *stream.Batch, f *fault.Fault) {
 	switch {
 	case x.expired():
 		f = fault.Expired
+	case x.relay.closing.Load() && x.attempts == 0:
+		f = fault.TooLate
 	case x.relay.closing.Load():
 		f = fault.ShuttingDown
 	case x.attempts > 0:

@@ -44,12 +44,15 @@ func (c *Conn) BlockWrites(timeout time.Duration) {
 
 // Finish follows CloseWrite, on a connection whose peer has said that it will send no more.
 func (c *Conn) Finish(timeout time.Duration) {
-	if c.wire.written.Load() <= shortReply && c.wire.raw != nil {
+	if c.FinishesAtOnce() {
 		_ = c.Close()
 	} else {
 		c.Linger(timeout)
 	}
 }
+
+// FinishesAtOnce reports whether Finish would not wait.
+func (c *Conn) FinishesAtOnce() bool { return c.wire.written.Load() <= shortReply && c.wire.raw != nil }
 
 // Linger sends a bare FIN, and closes once the peer has closed too. To close
 // sooner would answer its next byte with RST, which can destroy a reply that it

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// closeCheck is how often a waiting listener asks whether someone else has closed
+// closeCheck is how often a listener asks whether someone else has closed
 // its socket. That raises no event.
 const closeCheck = 500 * time.Millisecond
 
@@ -26,6 +26,11 @@ type listener struct {
 	// Linux copies a listener's options to the connections that complete from then
 	// on, which are all that come once its queue has been empty.
 	tuned, inherited bool
+
+	try   func(fd uintptr) // bound once, because a closure for each connection would allocate
+	fd    int
+	peer  unix.RawSockaddrInet6
+	errno syscall.Errno
 }
 
 // Listen returns a listener to use in the place of inner, from one goroutine.
@@ -42,7 +47,17 @@ func Listen(inner net.Listener) net.Listener {
 	if err != nil || joinErr != nil {
 		return inner
 	}
+	l.try = func(fd uintptr) { l.fd, l.errno = accept(fd, &l.peer) }
+	l.checkOpen()
 	return l
+}
+
+func (l *listener) checkOpen() {
+	if l.raw.Control(func(uintptr) {}) == nil {
+		time.AfterFunc(closeCheck, l.checkOpen)
+	} else {
+		l.watch.leave()
+	}
 }
 
 // tune sets what package net sets by default.
@@ -58,32 +73,26 @@ func tune(fd int) error {
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	var call struct {
-		fd    int
-		peer  unix.RawSockaddrInet6
-		errno syscall.Errno
-	}
-	for try := func(fd uintptr) { call.fd, call.errno = accept(fd, &call.peer) }; ; {
-		if err := l.raw.Control(try); err != nil {
+	for {
+		if err := l.raw.Control(l.try); err != nil {
 			return nil, err
 		}
-		switch call.errno {
+		switch l.errno {
 		case 0:
 			if !l.inherited {
-				_ = tune(call.fd)
+				_ = tune(l.fd)
 			}
-			conn, err := newDescriptor(call.fd, tcpAddress(&call.peer))
+			conn, err := newDescriptor(l.fd, tcpAddress(&l.peer))
 			if err != nil {
 				return nil, err
 			}
 			return conn, nil
 		case unix.EAGAIN:
 			l.inherited = l.tuned
-			_ = l.watch.setDeadline(&l.watch.in, time.Now().Add(closeCheck))
 			_ = l.watch.await(&l.watch.in, false)
 		case unix.ECONNABORTED:
 		default:
-			return nil, os.NewSyscallError("accept4", call.errno)
+			return nil, os.NewSyscallError("accept4", l.errno)
 		}
 	}
 }

@@ -14,6 +14,9 @@ const (
 	More Next = iota
 	// Park reads nothing until Wake, or until the peer's state changes.
 	Park
+	// Leave comes with a failure after which neither Finish nor what follows it
+	// will wait, so that they need no goroutine.
+	Leave
 )
 
 // Consumer takes a connection's input. All its methods but Finish must not wait,
@@ -28,8 +31,8 @@ type Consumer interface {
 	Dispatch() (Next, error)
 	// OnEOF is told of the peer's FIN. If it returns nil, the consumer must park.
 	OnEOF() error
-	// Finish is given the first failure, on a goroutine of its own, and returns
-	// the pump's result.
+	// Finish is given the first failure, and returns the pump's result. Short of
+	// Leave, it has a goroutine of its own.
 	Finish(error) error
 }
 

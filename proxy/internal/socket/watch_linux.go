@@ -187,14 +187,14 @@ func (s *watch) await(d *direction, ready bool) error {
 }
 
 func awaitBell(bell <-chan struct{}, limited bool, limit time.Duration) {
-	var late <-chan time.Time
-	if limited {
-		timer := time.NewTimer(limit)
-		defer timer.Stop()
-		late = timer.C
+	if !limited {
+		<-bell
+		return
 	}
+	late := time.NewTimer(limit)
+	defer late.Stop()
 	select {
 	case <-bell:
-	case <-late:
+	case <-late.C:
 	}
 }

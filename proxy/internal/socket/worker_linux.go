@@ -254,7 +254,11 @@ func (w *worker) settle(s *watch) {
 		w.mu.Lock()
 		s.conn = nil
 		w.mu.Unlock()
-		go c.finish()
+		if p.next == Leave {
+			c.finish()
+		} else {
+			go c.finish()
+		}
 	case s.unconfirmed && (p.next != Park || !s.asked):
 		w.mu.Lock()
 		w.enqueue(s)
