@@ -12,8 +12,9 @@ each-module = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 help: ## list these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
 
+# grpcnotrace leaves out grpc-go's debug pages, whose templates keep 2 MiB of unused methods linked.
 build: ## build bin/splitproxy
-	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/splitproxy ./cmd/splitproxy
+	CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags "-X main.version=$(VERSION)" -o bin/splitproxy ./cmd/splitproxy
 
 demo: build ## run the proxy on loopback in front of a demo server
 	@bin/splitproxy demo

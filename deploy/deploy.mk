@@ -51,7 +51,7 @@ dist: ## write release archives and their checksums to dist/
 		os=$${platform%/*} arch=$${platform#*/}; name=splitproxy_$(VERSION)_$${os}_$$arch; \
 		echo "$(DIST)/$$name.tar.gz"; \
 		mkdir -p "$$stage/$$name/deploy"; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -tags grpcnotrace \
 			-ldflags "-s -w -X main.version=$(VERSION)" -o "$$stage/$$name/splitproxy" ./cmd/splitproxy; \
 		cp -R docs $(wildcard README.md LICENSE) "$$stage/$$name"; \
 		cp -R deploy/kustomize deploy/helm deploy/grafana "$$stage/$$name/deploy"; \
