@@ -5,10 +5,10 @@ GHZ_VERSION := v0.121.0
 .PHONY: bench bench-docs bench-profile load bin/bench
 
 bench: build bin/bench ## Measure four shapes beside other proxies (flags in BENCH_FLAGS)
-	bin/bench -shapes mixed-2000,grpc,web-http1,web-close $(BENCH_FLAGS)
+	PATH="$(CURDIR)/bin:$$PATH" bin/bench -shapes mixed-2000,grpc,web-http1,web-close $(BENCH_FLAGS)
 
 bench-docs: build bin/bench bin/ghz ## Measure every shape, or one FAMILY, and write the figures into the docs
-	bin/bench -docs . -shapes '$(FAMILY)' $(BENCH_FLAGS)
+	PATH="$(CURDIR)/bin:$$PATH" bin/bench -docs . -shapes '$(FAMILY)' $(BENCH_FLAGS)
 
 bench-profile: build bin/bench ## Profile splitproxy's CPU: make bench-profile SHAPE=grpc
 	rm -rf $(PROFILES)

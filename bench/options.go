@@ -24,10 +24,10 @@ type options struct {
 	ingress subject.Subject
 	missing []string
 
-	rounds         int
-	duration       time.Duration
-	pin, profile   bool
-	ghz, out, docs string
+	rounds       int
+	duration     time.Duration
+	pin, profile bool
+	out, docs    string
 }
 
 func parseOptions(args []string) (options, error) {
@@ -42,12 +42,11 @@ func parseOptions(args []string) (options, error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	shapeList := flags.String("shapes", "", "comma-separated `list` from "+strings.Join(names, ", ")+" (default all)")
 	subjectList := flags.String("subjects", "", fmt.Sprintf("comma-separated `list` of KIND[:KEY=VALUE]..., with KIND from %v\n", subject.All)+
-		"KEY is name (the row's label), bin (the program), a VARIABLE of the environment,\nor an option of the peer's configuration, such as threads")
+		"KEY is name (the row's label), bin (the program), or a VARIABLE of the environment")
 	splitproxy := flags.String("splitproxy", "bin/splitproxy", "the `program` to measure")
 	other := flags.String("baseline", "", "another splitproxy `program`, to measure beside it")
 	flags.BoolVar(&o.profile, "profile", false, "write a CPU profile of splitproxy's last round in each shape")
 	flags.StringVar(&o.docs, "docs", "", "write the results into the manual of the checkout in this `directory`")
-	flags.StringVar(&o.ghz, "ghz", "bin/ghz", "the ghz `program`")
 	flags.IntVar(&o.rounds, "rounds", 0, "measured rounds for each subject (default the shape's own number)")
 	flags.DurationVar(&o.duration, "duration", 0, "the length of a round (default the shape's own)")
 	flags.BoolVar(&o.pin, "pin", true, "give the subject one core to itself")
@@ -128,7 +127,7 @@ func (o *options) addShape(s shape) {
 		return err != nil
 	}
 	s.generators = slices.DeleteFunc(slices.Clone(s.generators), func(name string) bool {
-		_, err := exec.LookPath(o.program(name))
+		_, err := exec.LookPath(name)
 		return name != ownGenerator && lacks(err)
 	})
 	if s.family == report.Tail {
@@ -148,13 +147,6 @@ func (o *options) addShape(s shape) {
 	if len(s.generators) > 0 && len(o.subjectsOf(s)) > 0 {
 		o.shapes = append(o.shapes, s)
 	}
-}
-
-func (o *options) program(tool string) string {
-	if tool == "ghz" {
-		return o.ghz
-	}
-	return tool
 }
 
 func (o *options) subjectsOf(s shape) []subject.Subject {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/splitproxy/splitproxy/bench/internal/path"
 	"github.com/splitproxy/splitproxy/bench/internal/report"
+	"github.com/splitproxy/splitproxy/bench/internal/service"
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
@@ -25,6 +27,10 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
+	openSSL := filepath.Join(dir, "openssl.cnf")
+	if err := errors.Join(os.WriteFile(openSSL, []byte(service.OpenSSL), 0o600), os.Setenv("OPENSSL_CONF", openSSL)); err != nil {
+		return err
+	}
 	launcher := subject.Launcher{Dir: dir, Profiles: o.profile}
 	if o.pin {
 		if err := launcher.Pin(); err != nil {
@@ -44,11 +50,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	if results.Shapes == nil {
 		return err
 	}
-	for _, f := range report.Families {
-		if summary := results.Summary(f); summary != "" {
-			_, _ = fmt.Fprintf(out, "## %s\n\n%s\n", f, summary)
-		}
-	}
+	_, _ = fmt.Fprint(out, results.Summaries())
 	_, _ = fmt.Fprintf(out, "That took %v. Results are in %s.\n", time.Since(begin).Round(time.Second), o.out)
 	if err == nil && o.docs != "" {
 		err = results.Publish(o.docs)

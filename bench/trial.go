@@ -155,7 +155,7 @@ func (t *trial) round(ctx context.Context, sample *report.Sample, profiled bool)
 	apply := func(duration time.Duration) (load.Tally, error) {
 		ctx, cancel := context.WithTimeout(ctx, duration+toolPatience)
 		defer cancel()
-		return tools[t.result.Generator](ctx, t.program(t.result.Generator), t.launcher.Dir, s.plan, t.target, duration)
+		return tools[t.result.Generator](ctx, t.launcher.Dir, s.plan, t.target, duration)
 	}
 	if s.family == report.Memory {
 		if sample.Idle, err = t.proxy.Memory(); err != nil {
@@ -174,7 +174,7 @@ func (t *trial) round(ctx context.Context, sample *report.Sample, profiled bool)
 			return err
 		}
 	}
-	measure := func() { err = t.clock(ctx, sample, apply, profiled) }
+	measure := func() { err = t.clock(sample, apply, profiled) }
 	if t.neighbour != nil {
 		var neighbourErr error
 		sample.Neighbour, neighbourErr = t.neighbour.Beside(*s.neighbour, t.proxy.Target, s.duration, measure)
@@ -193,14 +193,18 @@ func (t *trial) round(ctx context.Context, sample *report.Sample, profiled bool)
 
 // clock reads the subject's CPU while no call is in flight, so that the time
 // which is charged is the time for the calls that are counted.
-func (t *trial) clock(ctx context.Context, sample *report.Sample, apply func(time.Duration) (load.Tally, error), profiled bool) (err error) {
+func (t *trial) clock(sample *report.Sample, apply func(time.Duration) (load.Tally, error), profiled bool) (err error) {
 	if profiled && t.subject.Kind.IsOurs() && t.result.Generator == t.shape.generators[0] {
 		dir := filepath.Join(t.out, "profiles")
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
-		wait := t.proxy.Profile(ctx, t.shape.duration, filepath.Join(dir, t.shape.name+"."+url.PathEscape(t.subject.Name)+".pprof"), t.path.Pod)
-		defer func() { err = errors.Join(err, wait()) }()
+		var save func(string) error
+		if err := t.path.Pod.Do(func() (err error) { save, err = t.proxy.Profile(t.shape.duration); return err }); err != nil {
+			return err
+		}
+		file := filepath.Join(dir, t.shape.name+"."+url.PathEscape(t.subject.Name)+".pprof")
+		defer func() { err = errors.Join(err, save(file)) }()
 	}
 	before, beforeErr := t.proxy.CPU()
 	sample.Tally, err = apply(t.shape.duration)

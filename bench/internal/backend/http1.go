@@ -26,7 +26,6 @@ var (
 // http1 serves the service's web paths, unless it is sent HTTP/2's preface.
 type http1 struct {
 	socket *loop.Socket
-	calls  *callPool
 	file   *loop.Pattern
 	upload service.Body
 }
@@ -44,7 +43,7 @@ func (h *http1) Received(data []byte) int {
 		if len(data) < preface {
 			return 0
 		}
-		return preface + wire.Server(h.socket, h.calls.accept).Received(data[preface:])
+		return preface + wire.Server(h.socket, newCall).Received(data[preface:])
 	}
 	head, body, complete := bytes.Cut(data, []byte(wire.EndOfHead))
 	if !complete {
@@ -84,5 +83,4 @@ func (h *http1) receive(data []byte) {
 	}
 }
 
-func (h *http1) Drained()     {}
 func (h *http1) Closed(error) {}

@@ -29,38 +29,26 @@ var (
 // also serves the page over HTTP/2, so that the subjects that do not translate
 // can take part in that shape.
 func Light(address netip.AddrPort, secure *tls.Config) error {
-	calls := new(callPool)
 	file, err := loop.NewPattern(service.File)
 	if err != nil {
 		return err
 	}
 	return loop.Serve(address, func(_ *loop.Loop, socket *loop.Socket) {
-		socket.Handler = &http1{socket: socket, calls: calls, file: file}
+		socket.Handler = &http1{socket: socket, file: file}
 		if secure != nil {
 			socket.StartTLS(tls.Server, secure)
 		}
 	})
 }
 
-type callPool struct{ free []*call }
-
-func (p *callPool) accept() (*wire.Stream, wire.Handler) {
-	if len(p.free) == 0 {
-		p.free = append(p.free, new(call))
-	}
-	c := p.free[len(p.free)-1]
-	p.free = p.free[:len(p.free)-1]
-	c.pool, c.path, c.message, c.answered = p, "", c.message[:0], false
-	return &c.stream, c
-}
-
 type call struct {
-	stream   wire.Stream
-	pool     *callPool
+	stream   *wire.Stream
 	path     string
 	message  []byte
 	answered bool
 }
+
+func newCall(stream *wire.Stream) wire.Handler { return &call{stream: stream} }
 
 func (c *call) Field(name, value string) {
 	if name == ":path" {
@@ -97,4 +85,4 @@ func (c *call) answer() {
 	}
 }
 
-func (c *call) Closed(error) { c.pool.free = append(c.pool.free, c) }
+func (c *call) Closed(error) {}

@@ -1,45 +1,28 @@
 package load
 
-import "time"
+import (
+	"crypto/tls"
+	"net"
+	"time"
+)
 
-// disturb starts the plan's burst of handshakes, or its event.
-func (g *Generator) disturb() {
-	g.burst = nil
-	for range g.plan.Handshakes {
-		h := &handshake{generator: g, started: g.now()}
-		if h.socket.dial(g, g.target.Web, http1TLS) {
-			h.socket.Handler, g.burst = h, append(g.burst, h)
-			g.inFlight++
+// shakeHands makes so many full handshakes at once, and closes each when it is done.
+func shakeHands(count int, target Target) Tally {
+	tally, begin, outcomes := newTally(), time.Now(), make(chan error)
+	for range count {
+		go func() {
+			conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", target.Web.String(), http1TLS)
+			if err == nil {
+				err = conn.NetConn().Close()
+			}
+			outcomes <- err
+		}()
+	}
+	for range count {
+		if err := <-outcomes; err != nil {
+			tally.failed("handshake: " + err.Error())
 		}
 	}
-	if g.plan.Publish {
-		for c := range g.watches {
-			c.expect(c.request, g.now())
-		}
-		g.clients[0].start(publish, g.now())
-	}
-}
-
-// handshake is a connection that closes once its last handshake message has left.
-type handshake struct {
-	generator *Generator
-	socket    redialer
-	started   time.Duration
-}
-
-func (h *handshake) Received(data []byte) int { return len(data) }
-
-func (h *handshake) Drained() {
-	if h.socket.IsSecured() {
-		h.socket.Close(nil)
-	}
-}
-
-func (h *handshake) Closed(err error) {
-	g := h.generator
-	if g.inFlight--; err != nil {
-		g.tally.failed("handshake: " + err.Error())
-		return
-	}
-	g.tally.succeeded(g.now() - h.started)
+	tally.Elapsed = time.Since(begin)
+	return tally
 }

@@ -3,19 +3,21 @@ package load
 import (
 	"bytes"
 	"encoding/binary"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/splitproxy/splitproxy/bench/internal/wire"
 )
 
-// serialSize bytes at the end of each request number it, so that a reply to
+// markSize random bytes end each request, so that a reply to
 // another call is a wrong body.
-const serialSize = 8
+const markSize = 8
 
 // call is one stream.
 type call struct {
-	stream  wire.Stream
+	stream  *wire.Stream
 	client  *h2Client
 	kind    Kind
 	request []byte
@@ -28,9 +30,8 @@ type call struct {
 }
 
 func (c *call) send(due time.Duration) {
-	g := c.client.generator
-	g.serial++
-	binary.BigEndian.PutUint64(c.request[len(c.request)-serialSize:], g.serial)
+	c.request = slices.Clone(message)
+	binary.BigEndian.PutUint64(c.request[len(c.request)-markSize:], rand.Uint64())
 	c.stream.Send(c.request, c.kind != watch)
 	c.expect(c.request, due)
 }
@@ -74,7 +75,6 @@ func (c *call) Closed(err error) {
 	awaited := c.awaited
 	now := c.settle(fault)
 	delete(g.watches, c)
-	h.free = append(h.free, c)
 	// When the whole connection fails, fill replaces its calls.
 	if awaited && g.plan.InFlight > 0 && now < g.deadline && h.socket.usable() {
 		h.start(g.plan.Kind, now)

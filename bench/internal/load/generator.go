@@ -60,7 +60,7 @@ type Plan struct {
 	Watches int
 	// Publish begins each run with one event for every watch.
 	Publish bool
-	// Handshakes begins each run with this many at once, none of them resumed.
+	// Handshakes is a neighbour's whole load: this many at once, none of them resumed.
 	Handshakes int
 }
 
@@ -82,16 +82,13 @@ type Generator struct {
 	clients  []*h2Client
 	web      []*webClient
 	idleWeb  []*webClient // at a fixed rate
-	quiet    []*quietClient
 	watches  map[*call]bool
-	burst    []*handshake
 	tally    Tally
 	epoch    time.Time
 	deadline time.Duration // no call starts after it
 	due      time.Duration // of the next paced call
 	paced    int           // requests so far
 	inFlight int
-	serial   uint64
 
 	ingress      *ingress
 	requestStart string
@@ -112,9 +109,8 @@ func Open(plan Plan, target Target) (*Generator, error) {
 			return nil, err
 		}
 	}
-	for i := range plan.Quiet {
-		g.quiet = append(g.quiet, &quietClient{generator: g})
-		if !g.quiet[i].start() || !g.await(setupBatch) {
+	for range plan.Quiet {
+		if quiet := (&quietClient{generator: g}); !quiet.start() || !g.await(setupBatch) {
 			return g, nil
 		}
 	}
@@ -165,7 +161,12 @@ func (g *Generator) Run(duration time.Duration) (Tally, error) {
 	for _, client := range g.web {
 		client.start()
 	}
-	g.disturb()
+	if g.plan.Publish {
+		for c := range g.watches {
+			c.expect(c.request, g.now())
+		}
+		g.clients[0].start(publish, g.now())
+	}
 	for !finished() {
 		g.loop.Poll()
 	}
@@ -184,7 +185,7 @@ func (g *Generator) countTransfer() {
 	w := g.web[0]
 	for w.countUpload(); g.tally.BulkBytes == 0 && w.awaited; w.countUpload() {
 		if g.loop.Poll(); g.now() > g.deadline+patience {
-			w.socket.close(errNoReply)
+			g.loop.Fail(errNoReply)
 		}
 	}
 	g.tally.Calls = (g.tally.BulkBytes + mebibyte - 1) / mebibyte
@@ -199,10 +200,11 @@ func (g *Generator) startDue() {
 			continue
 		}
 		if len(g.idleWeb) == 0 {
-			w := &webClient{generator: g}
-			g.web, g.idleWeb = append(g.web, w), append(g.idleWeb, w)
+			g.idleWeb = append(g.idleWeb, &webClient{generator: g})
 		}
-		pop(&g.idleWeb).send(g.due)
+		w := g.idleWeb[len(g.idleWeb)-1]
+		g.idleWeb = g.idleWeb[:len(g.idleWeb)-1]
+		w.send(g.due)
 	}
 }
 
@@ -213,22 +215,10 @@ func (g *Generator) interval() time.Duration { return time.Second / time.Duratio
 func (g *Generator) await(limit int) bool {
 	giveUp := g.now() + patience
 	for ; g.inFlight > limit; g.loop.Poll() {
-		if g.now() < giveUp {
-			continue
+		if g.now() > giveUp {
+			g.loop.Fail(errNoReply)
+			return false
 		}
-		for _, client := range g.clients {
-			client.socket.close(errNoReply)
-		}
-		for _, client := range g.web {
-			client.socket.close(errNoReply)
-		}
-		for _, client := range g.quiet {
-			client.socket.close(errNoReply)
-		}
-		for _, client := range g.burst {
-			client.socket.close(errNoReply)
-		}
-		return false
 	}
 	return true
 }
@@ -252,10 +242,4 @@ func (r *redialer) dial(g *Generator, address netip.AddrPort, secure *tls.Config
 		socket.StartTLS(tls.Client, secure)
 	}
 	return true
-}
-
-func (r *redialer) close(err error) {
-	if r.usable() {
-		r.Close(err)
-	}
 }

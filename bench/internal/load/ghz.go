@@ -1,7 +1,6 @@
 package load
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,7 +16,7 @@ import (
 
 // Ghz applies the unary calls of a plan with ghz, which checks the status of
 // each reply but not its body. It keeps its input files in dir.
-func Ghz(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+func Ghz(ctx context.Context, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
 	proto, message := filepath.Join(dir, "echo.proto"), filepath.Join(dir, "message")
 	err := errors.Join(
 		os.WriteFile(proto, []byte(service.Proto), 0o600),
@@ -25,17 +24,16 @@ func Ghz(ctx context.Context, program, dir string, plan Plan, target Target, dur
 	if err != nil {
 		return Tally{}, err
 	}
-	command := exec.CommandContext(ctx, program, "--insecure", "--format=json",
+	command := exec.CommandContext(ctx, "ghz", "--insecure", "--format=json",
 		"--proto="+proto, "--call="+service.Name+".Say",
 		"--binary-file="+message, // spares ghz a template and a JSON parse for each call
 		"--connections="+strconv.Itoa(plan.Conns), "--concurrency="+strconv.Itoa(plan.Conns*plan.InFlight),
 		"--duration="+duration.String(), "--duration-stop=wait", "--timeout="+patience.String(),
 		target.Main.String())
-	var complaint bytes.Buffer
-	command.Env, command.Stderr = append(os.Environ(), "GOGC=800"), &complaint
+	command.Env, command.Stderr = append(os.Environ(), "GOGC=800"), os.Stderr
 	output, err := command.Output()
 	if err != nil {
-		return Tally{}, fmt.Errorf("ghz: %w: %s", err, &complaint)
+		return Tally{}, fmt.Errorf("ghz: %w", err)
 	}
 	var report struct {
 		Total   time.Duration

@@ -1,7 +1,6 @@
 package load
 
 import (
-	"slices"
 	"time"
 
 	"github.com/splitproxy/splitproxy/bench/internal/service"
@@ -22,7 +21,6 @@ type h2Client struct {
 	busy      bool // keeps the plan's calls in flight
 	socket    redialer
 	conn      *wire.Conn
-	free      []*call
 }
 
 func (h *h2Client) fill() {
@@ -42,14 +40,9 @@ func (h *h2Client) start(kind Kind, due time.Duration) bool {
 			return false
 		}
 		h.conn = wire.Client(h.socket.Socket, h.fill)
-		h.conn.RefuseTable()
 	}
-	if len(h.free) == 0 {
-		h.free = append(h.free, &call{client: h, request: slices.Clone(message)})
-	}
-	c := pop(&h.free)
-	*c = call{client: h, request: c.request, kind: kind}
-	h.conn.Open(&c.stream, c)
+	c := &call{client: h, kind: kind}
+	c.stream = h.conn.Open(c)
 	c.stream.Block(g.ingress.block(kind), kind == Page)
 	if kind == watch {
 		g.watches[c] = true
@@ -60,11 +53,4 @@ func (h *h2Client) start(kind Kind, due time.Duration) bool {
 		c.send(due)
 	}
 	return true
-}
-
-func pop[T any](items *[]T) T {
-	last := len(*items) - 1
-	item := (*items)[last]
-	*items = (*items)[:last]
-	return item
 }

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -41,12 +42,9 @@ func StartNeighbour(ctx context.Context, crowded bool) (*Neighbour, error) {
 		command = exec.CommandContext(ctx, "chrt", "--idle", "0", self, NeighbourCommand)
 	}
 	command.Stderr = os.Stderr
-	input, err := command.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	output, err := command.StdoutPipe()
-	if err != nil {
+	input, inputErr := command.StdinPipe()
+	output, outputErr := command.StdoutPipe()
+	if err := cmp.Or(inputErr, outputErr); err != nil {
 		return nil, err
 	}
 	return &Neighbour{command, json.NewEncoder(input), json.NewDecoder(output)}, command.Start()
@@ -54,11 +52,8 @@ func StartNeighbour(ctx context.Context, crowded bool) (*Neighbour, error) {
 
 // Beside applies plan while measure runs. Watches stay open from call to call.
 func (n *Neighbour) Beside(plan Plan, target Target, duration time.Duration, measure func()) (tally Tally, err error) {
-	if err := n.orders.Encode(order{plan, target, duration}); err != nil {
-		return tally, fmt.Errorf("the neighbour: %w", err)
-	}
 	// The first tally says that everything is open.
-	if err = n.tallies.Decode(new(Tally)); err == nil {
+	if err = cmp.Or(n.orders.Encode(order{plan, target, duration}), n.tallies.Decode(new(Tally))); err == nil {
 		measure()
 		err = n.tallies.Decode(&tally)
 	}
@@ -92,20 +87,23 @@ func ServeNeighbour(input io.Reader, output io.Writer) (err error) {
 		if err := tallies.Encode(g.tally); err != nil {
 			return err
 		}
-		if !o.Plan.Transfers() {
-			time.Sleep(headStart)
-			o.Duration = 0 // a burst takes as long as it takes
-		}
-		tally, err := g.Run(o.Duration)
+		tally, err := o.apply(g)
 		if g.tally = newTally(); o.Plan.Watches == 0 {
 			g.Close()
 			g = nil
 		}
-		if err != nil {
-			return err
-		}
-		if err := tallies.Encode(tally); err != nil {
+		if err := cmp.Or(err, tallies.Encode(tally)); err != nil {
 			return err
 		}
 	}
+}
+
+func (o order) apply(g *Generator) (Tally, error) {
+	if o.Plan.Transfers() {
+		return g.Run(o.Duration)
+	}
+	if time.Sleep(headStart); o.Plan.Handshakes > 0 {
+		return shakeHands(o.Plan.Handshakes, o.Target), nil
+	}
+	return g.Run(0) // an event takes as long as it takes
 }

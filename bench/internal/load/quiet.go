@@ -58,8 +58,6 @@ func (q *quietClient) Received(data []byte) int {
 	return len(data)
 }
 
-func (q *quietClient) Drained() {}
-
 func (q *quietClient) Closed(err error) {
 	if !q.greeted {
 		q.generator.inFlight--

@@ -15,7 +15,7 @@ import (
 
 // Tool applies a plan with a program that others wrote, and keeps its input
 // files in dir.
-type Tool func(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error)
+type Tool func(ctx context.Context, dir string, plan Plan, target Target, duration time.Duration) (Tally, error)
 
 var (
 	h2loadCalls    = regexp.MustCompile(`(\d+) succeeded`)
@@ -28,7 +28,7 @@ var (
 // user's headers. It checks only the HTTP status, and gives no latencies.
 // It sends a number of requests in proportion to duration, because h2load's own
 // timer never stops a client that is still connecting.
-func H2load(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+func H2load(ctx context.Context, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
 	const usualRate = 40_000
 	requests := max(plan.Conns*plan.InFlight, int(usualRate*duration.Seconds()))
 	args := append(headerArgs(plan.Kind != Page), "-H", ":authority: "+host,
@@ -43,11 +43,11 @@ func H2load(ctx context.Context, program, dir string, plan Plan, target Target, 
 		path, args = service.SayPath, append(args, "--data="+message, "-H", "grpc-timeout: "+timeout())
 	}
 	args = append(args, scheme(target.TLS)+"://"+target.Main.String()+path)
-	return count(exec.CommandContext(ctx, program, args...), dir, h2loadCalls, h2loadFailures)
+	return count(exec.CommandContext(ctx, "h2load", args...), h2loadCalls, h2loadFailures)
 }
 
 // Wrk does the same for HTTP/1.1, for a whole number of seconds.
-func Wrk(ctx context.Context, program, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+func Wrk(ctx context.Context, _ string, plan Plan, target Target, duration time.Duration) (Tally, error) {
 	duration = max(time.Second, duration.Round(time.Second))
 	args := append(headerArgs(false), "-H", "Host: "+host,
 		"-t1", "-c"+strconv.Itoa(plan.WebConns), fmt.Sprintf("-d%.0fs", duration.Seconds()))
@@ -55,7 +55,7 @@ func Wrk(ctx context.Context, program, dir string, plan Plan, target Target, dur
 		args = append(args, "-H", "Connection: close")
 	}
 	args = append(args, scheme(target.TLS)+"://"+target.Web.String()+service.PagePath)
-	return count(exec.CommandContext(ctx, program, args...), dir, wrkCalls, wrkFailures)
+	return count(exec.CommandContext(ctx, "wrk", args...), wrkCalls, wrkFailures)
 }
 
 func headerArgs(grpc bool) []string {
@@ -68,12 +68,7 @@ func headerArgs(grpc bool) []string {
 }
 
 // count runs a tool, and finds its totals in what it prints.
-func count(command *exec.Cmd, dir string, calls, failures *regexp.Regexp) (Tally, error) {
-	openSSL, err := service.OpenSSL(dir)
-	if err != nil {
-		return Tally{}, err
-	}
-	command.Env = append(os.Environ(), openSSL)
+func count(command *exec.Cmd, calls, failures *regexp.Regexp) (Tally, error) {
 	begin := time.Now()
 	output, err := command.CombinedOutput()
 	if err != nil {
@@ -85,11 +80,10 @@ func count(command *exec.Cmd, dir string, calls, failures *regexp.Regexp) (Tally
 	}
 	tally := newTally()
 	tally.Calls, _ = strconv.Atoi(string(total[1]))
-	tally.Attempts, tally.Elapsed = tally.Calls, time.Since(begin)
+	tally.Elapsed = time.Since(begin)
 	for _, match := range failures.FindAllSubmatch(output, -1) {
 		n, _ := strconv.Atoi(string(match[failures.SubexpIndex("count")]))
 		tally.Errors[filepath.Base(command.Path)+": "+string(match[failures.SubexpIndex("cause")])] += n
-		tally.Attempts += n
 	}
 	return tally, nil
 }

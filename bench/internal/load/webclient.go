@@ -167,8 +167,6 @@ func (w *webClient) countUpload() {
 	}
 }
 
-func (w *webClient) Drained() {}
-
 func (w *webClient) Closed(err error) {
 	if w.awaited {
 		w.awaited = false
@@ -181,5 +179,4 @@ func (w *webClient) Closed(err error) {
 type awaitClose struct{}
 
 func (awaitClose) Received(data []byte) int { return len(data) }
-func (awaitClose) Drained()                 {}
 func (awaitClose) Closed(error)             {}

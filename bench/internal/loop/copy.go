@@ -28,8 +28,6 @@ func (c copier) Received(data []byte) int {
 	return len(data)
 }
 
-func (c copier) Drained() {}
-
 func (c copier) Closed(err error) { c.to.Close(err) }
 
 // CopyOnce is the least for clients that make one small request each: an accept, a
@@ -75,5 +73,4 @@ func (o *oneShot) Received(data []byte) int {
 	return len(data)
 }
 
-func (o *oneShot) Drained()     {}
 func (o *oneShot) Closed(error) {}

@@ -8,8 +8,12 @@
 package loop
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -22,6 +26,7 @@ const inputSize = 256 << 10
 type Loop struct {
 	epoll   int
 	ready   map[int32]func(events uint32)
+	sockets map[*Socket]bool
 	events  [256]unix.EpollEvent
 	input   []byte    // shared by all sockets, so that an idle one holds no buffer
 	records []byte    // the same, before TLS has opened them
@@ -35,7 +40,10 @@ func New() (*Loop, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	return &Loop{epoll: epoll, ready: map[int32]func(uint32){}, input: make([]byte, inputSize), records: make([]byte, inputSize)}, nil
+	return &Loop{
+		epoll: epoll, ready: map[int32]func(uint32){}, sockets: map[*Socket]bool{},
+		input: make([]byte, inputSize), records: make([]byte, inputSize),
+	}, nil
 }
 
 // Close closes every descriptor, and calls no handler.
@@ -44,6 +52,13 @@ func (l *Loop) Close() {
 		l.remove(int(fd))
 	}
 	_ = unix.Close(l.epoll)
+}
+
+// Fail closes every socket, and tells its handler why.
+func (l *Loop) Fail(err error) {
+	for _, socket := range slices.Collect(maps.Keys(l.sockets)) {
+		socket.Close(err)
+	}
 }
 
 // Poll writes what is queued, waits up to a tenth of a second for events, and
@@ -94,29 +109,23 @@ func serve(address netip.AddrPort, deferSeconds int, accept func(l *Loop, fd int
 		return err
 	}
 	defer l.Close()
-	listener, err := tcpSocket()
+	listener, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return os.NewSyscallError("socket", err)
 	}
-	err = l.add(listener, func(uint32) {
+	ready := func(uint32) {
 		if fd, _, err := unix.Accept4(listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC); err == nil {
 			accept(l, fd)
 		}
-	})
+	}
+	err = cmp.Or(
+		unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
+		unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferSeconds),
+		unix.Bind(listener, &unix.SockaddrInet4{Addr: address.Addr().As4(), Port: int(address.Port())}),
+		unix.Listen(listener, unix.SOMAXCONN),
+		l.add(listener, ready))
 	if err != nil {
-		return err
-	}
-	if err := unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
-		return os.NewSyscallError("setsockopt", err)
-	}
-	if err := unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, deferSeconds); err != nil {
-		return os.NewSyscallError("setsockopt", err)
-	}
-	if err := unix.Bind(listener, sockaddr(address)); err != nil {
-		return os.NewSyscallError("bind", err)
-	}
-	if err := unix.Listen(listener, unix.SOMAXCONN); err != nil {
-		return os.NewSyscallError("listen", err)
+		return fmt.Errorf("listen on %v: %w", address, err)
 	}
 	for {
 		l.Poll()

@@ -15,8 +15,6 @@ type Handler interface {
 	// Received returns how many bytes it used. The rest is offered again
 	// with the next bytes. data is valid only during the call.
 	Received(data []byte) int
-	// Drained says that all queued output has been written.
-	Drained()
 	// Closed is called once, however the socket ends.
 	Closed(err error)
 }
@@ -40,11 +38,12 @@ type Socket struct {
 // Dial starts to connect to an IPv4 address. The caller sets the Handler, to
 // which a refusal comes as Closed.
 func (l *Loop) Dial(address netip.AddrPort) (*Socket, error) {
-	fd, err := tcpSocket()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, os.NewSyscallError("socket", err)
 	}
-	if err := unix.Connect(fd, sockaddr(address)); err != nil && !errors.Is(err, unix.EINPROGRESS) {
+	to := &unix.SockaddrInet4{Addr: address.Addr().As4(), Port: int(address.Port())}
+	if err := unix.Connect(fd, to); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		_ = unix.Close(fd)
 		return nil, os.NewSyscallError("connect", err)
 	}
@@ -56,6 +55,7 @@ func (l *Loop) adopt(fd int) (*Socket, error) {
 	if err := l.add(fd, s.ready); err != nil {
 		return nil, err
 	}
+	l.sockets[s] = true
 	return s, os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
 }
 
@@ -76,15 +76,8 @@ func (s *Socket) schedule() {
 	}
 }
 
-// Queued returns the number of bytes that are not yet written.
-func (s *Socket) Queued() int {
-	if s.session != nil {
-		return s.unwritten() + len(s.session.unsealed)
-	}
-	return s.unwritten()
-}
-
-func (s *Socket) unwritten() int { return len(s.output) - s.written + s.repeat.left }
+// Queued returns the number of bytes that wait for the kernel to take them.
+func (s *Socket) Queued() int { return len(s.output) - s.written + s.repeat.left }
 
 // Close drops the connection and its queued output, and tells the handler why.
 func (s *Socket) Close(err error) {
@@ -93,6 +86,7 @@ func (s *Socket) Close(err error) {
 	}
 	s.closed = true
 	s.loop.remove(s.fd)
+	delete(s.loop.sockets, s)
 	s.session.endHandshake()
 	if s.Handler != nil {
 		s.Handler.Closed(err)
@@ -148,16 +142,14 @@ func (s *Socket) write() {
 	if s.dirty = false; s.session != nil && !s.closed {
 		s.session.seal()
 	}
-	if s.closed || s.unwritten() == 0 {
+	if s.closed || s.Queued() == 0 {
 		return
 	}
 	if err := s.writeOnce(); err != nil {
 		s.Close(err)
 		return
 	}
-	if s.setBlocked(s.unwritten() > 0); !s.blocked && !s.closed {
-		s.Handler.Drained()
-	}
+	s.setBlocked(s.Queued() > 0)
 }
 
 func (s *Socket) writeOnce() error {
@@ -195,13 +187,4 @@ func (s *Socket) setBlocked(blocked bool) {
 func transfer(call uintptr, fd int, data []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), 0, 0, 0)
 	return int(n), errno
-}
-
-func tcpSocket() (int, error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	return fd, os.NewSyscallError("socket", err)
-}
-
-func sockaddr(address netip.AddrPort) unix.Sockaddr {
-	return &unix.SockaddrInet4{Addr: address.Addr().As4(), Port: int(address.Port())}
 }

@@ -38,9 +38,6 @@ func (s *Socket) StartTLS(role func(net.Conn, *tls.Config) *tls.Conn, config *tl
 	t.shakeHands()
 }
 
-// IsSecured reports whether the handshake is over.
-func (s *Socket) IsSecured() bool { return s.session != nil && s.session.resume == nil }
-
 // shakeHands goes as far as the records allow, and reports whether it is done.
 func (t *session) shakeHands() bool {
 	if t.resume == nil {

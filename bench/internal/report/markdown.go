@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -17,8 +16,8 @@ const (
 	noRows = "Not measured.\n"
 )
 
-func (r *Report) details(f Family) (text string) {
-	for _, shape := range r.family(f) {
+func details(shapes []*Shape) (text string) {
+	for _, shape := range shapes {
 		text += shape.Markdown()
 	}
 	return text
@@ -38,7 +37,7 @@ type column struct {
 	cell  func(*Result) string
 }
 
-// Markdown returns the shape's table, and the causes of any errors.
+// Markdown returns the shape's table, and each subject's commonest error.
 func (s *Shape) Markdown() string {
 	columns := s.columns()
 	rows := make([][]string, 1+len(s.Results))
@@ -49,13 +48,9 @@ func (s *Shape) Markdown() string {
 		}
 	}
 	var causes string
-	for _, result := range s.Results {
-		if len(result.Errors) > 0 {
-			causes += fmt.Sprintf("- %s: %s\n", plain(result.Subject), plain(result.causes()))
-		}
-	}
-	if causes != "" {
-		causes = "Commonest errors:\n\n" + causes + "\n"
+	for _, r := range s.where(func(r *Result) bool { return r.Failures() > 0 }) {
+		commonest := slices.MaxFunc(slices.Sorted(maps.Keys(r.Errors)), func(a, b string) int { return r.Errors[a] - r.Errors[b] })
+		causes += fmt.Sprintf("- %s: %s (%s)\n\n", plain(r.Subject), plain(commonest), count(r.Errors[commonest]))
 	}
 	return fmt.Sprintf("### %s\n\n%s. %s\n\n%s\n%s", s.Name, s.Title, s.Method, table(rows), causes)
 }
@@ -88,16 +83,6 @@ func (s *Shape) columns() []column {
 }
 
 func count(n int) string { return humanize.Comma(int64(n)) }
-
-func (r *Result) causes() string {
-	causes := slices.Sorted(maps.Keys(r.Errors))
-	slices.SortStableFunc(causes, func(a, b string) int { return cmp.Compare(r.Errors[b], r.Errors[a]) })
-	causes = causes[:min(len(causes), 3)]
-	for i, cause := range causes {
-		causes[i] = fmt.Sprintf("%s (%s)", cause, count(r.Errors[cause]))
-	}
-	return strings.Join(causes, "; ")
-}
 
 // number gives three significant figures, or none for what was not measured.
 func number(value float64) string {

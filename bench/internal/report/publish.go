@@ -20,12 +20,7 @@ func (r *Report) Write(dir string) error {
 	if err := errors.Join(err, os.MkdirAll(dir, 0o755)); err != nil {
 		return err
 	}
-	text := r.Preamble()
-	for _, f := range Families {
-		if summary := r.Summary(f); summary != "" {
-			text += fmt.Sprintf("## %s\n\n%s\n%s", f, summary, r.details(f))
-		}
-	}
+	text := r.Preamble() + r.Summaries() + "## Each shape\n\n" + details(r.Shapes)
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, "results.json"), encoded, 0o644),
 		os.WriteFile(filepath.Join(dir, "results.md"), []byte(text), 0o644),
@@ -45,10 +40,10 @@ func (r *Report) Publish(root string) error {
 	docs := filepath.Join(root, "docs")
 	errs := []error{public.writePlot(docs), editBlock(filepath.Join(root, "README.md"), "headline", public.headline)}
 	for _, f := range Families {
-		if summary := public.Summary(f); summary != "" {
+		if summary := public.summary(f); summary != "" {
 			errs = append(errs,
 				editBlock(filepath.Join(docs, "performance.md"), string(f), func(string) string { return public.Preamble() + summary }),
-				editBlock(filepath.Join(docs, "results.md"), string(f), func(string) string { return public.Preamble() + public.details(f) }))
+				editBlock(filepath.Join(docs, "results.md"), string(f), func(string) string { return public.Preamble() + details(public.family(f)) }))
 		}
 	}
 	return errors.Join(errs...)

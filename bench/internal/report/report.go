@@ -51,10 +51,9 @@ type Result struct {
 	Subject, Generator string
 	Kind               subject.Kind
 	// Aside marks a row that is there for comparison, and that no target is about.
-	Aside    bool
-	Attempts int
-	Errors   map[string]int
-	Rounds   []Round
+	Aside  bool
+	Errors map[string]int
+	Rounds []Round
 	// Handshakes is nil unless they were counted.
 	Handshakes *Handshakes
 	latency    *hdrhistogram.Histogram
@@ -117,7 +116,6 @@ func (r *Result) Add(s Sample) {
 // AddErrors records the failures of a round whose times are discarded.
 func (r *Result) AddErrors(tallies ...load.Tally) {
 	for _, tally := range tallies {
-		r.Attempts += tally.Attempts
 		for cause, count := range tally.Errors {
 			r.Errors[cause] += count
 		}
@@ -126,7 +124,7 @@ func (r *Result) AddErrors(tallies ...load.Tally) {
 
 // Abandon records why the subject could not be measured.
 func (r *Result) Abandon(cause error) {
-	r.AddErrors(load.Tally{Attempts: 1, Errors: map[string]int{cause.Error(): 1}})
+	r.Errors[cause.Error()]++
 }
 
 // Failures counts the calls that failed.

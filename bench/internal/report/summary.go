@@ -7,8 +7,18 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// Summary returns a family's main figures and its verdicts, or "" if it did not run.
-func (r *Report) Summary(f Family) string {
+// Summaries has a section for each family that ran.
+func (r *Report) Summaries() (text string) {
+	for _, f := range Families {
+		if summary := r.summary(f); summary != "" {
+			text += fmt.Sprintf("## %s\n\n%s\n", f, summary)
+		}
+	}
+	return text
+}
+
+// summary returns a family's main figures and its verdicts, or "" if it did not run.
+func (r *Report) summary(f Family) string {
 	shapes := r.family(f)
 	switch {
 	case len(shapes) == 0:

@@ -1,10 +1,6 @@
 package service
 
-import (
-	"crypto/tls"
-	"os"
-	"path/filepath"
-)
+import "crypto/tls"
 
 // TLS returns the settings of the generator and the backends, which offer the
 // given protocols. They hold every subject to the same version and key exchange,
@@ -19,10 +15,6 @@ func TLS(protocols ...string) *tls.Config {
 	}
 }
 
-// OpenSSL writes a file in dir, and returns the variable that holds a program built
-// on OpenSSL to the same key exchange. A system may prefer one that costs far more.
-func OpenSSL(dir string) (variable string, err error) {
-	const config = "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls\n[tls]\nGroups = X25519\n"
-	file := filepath.Join(dir, "openssl.cnf")
-	return "OPENSSL_CONF=" + file, os.WriteFile(file, []byte(config), 0o600)
-}
+// OpenSSL is a configuration that holds a program built on OpenSSL to the same
+// key exchange. A system may prefer one that costs far more.
+const OpenSSL = "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls\n[tls]\nGroups = X25519\n"

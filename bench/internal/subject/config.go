@@ -2,14 +2,10 @@ package subject
 
 import (
 	"bytes"
-	"cmp"
 	"embed"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"text/template"
 )
 
@@ -46,7 +42,9 @@ type Route struct {
 }
 
 //go:embed config
-var configs embed.FS
+var configFiles embed.FS
+
+var configs = template.Must(template.ParseFS(configFiles, "config/*"))
 
 // site is what a template may use.
 type site struct {
@@ -58,12 +56,9 @@ type site struct {
 	Route
 	Certificate string // the file that also holds its key
 	admin       netip.AddrPort
+	User        int
 	Files       int // the limit on open files
-	options     map[string]string
 }
-
-// Option returns the value that the subject's description gave, or else fallback.
-func (s site) Option(name, fallback string) string { return cmp.Or(s.options[name], fallback) }
 
 // For returns the value that is best for one kind of traffic, or that for the rest.
 func (s site) For(traffic Traffic, best, otherwise string) string {
@@ -81,30 +76,10 @@ func (s site) S() string {
 	return ""
 }
 
-// IsRoot reports whether the benchmark runs as root.
-func (site) IsRoot() bool { return os.Geteuid() == 0 }
-
 func (s site) write(dir, name string) error {
 	var text bytes.Buffer
-	parsed, err := template.ParseFS(configs, "config/"+name)
-	if err != nil {
+	if err := configs.ExecuteTemplate(&text, name, s); err != nil {
 		return err
 	}
-	if err := parsed.Execute(&text, s); err != nil {
-		return fmt.Errorf("configuration %s: %w", name, err)
-	}
 	return os.WriteFile(filepath.Join(dir, name), text.Bytes(), 0o600)
-}
-
-var optionPattern = regexp.MustCompile(`\.Option "([a-z-]+)"`)
-
-// optionsOf lists the options that a kind's template reads.
-func optionsOf(kind Kind) []string {
-	text, _ := configs.ReadFile("config/" + peers[kind].config) // only a peer has one
-	var names []string
-	for _, match := range optionPattern.FindAllSubmatch(text, -1) {
-		names = append(names, string(match[1]))
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
 }

@@ -40,7 +40,6 @@ func (l Launcher) Start(ctx context.Context, s Subject, backend netip.AddrPort, 
 	if err != nil {
 		return nil, err
 	}
-	at.options = s.options
 	if !s.Kind.IsOurs() && s.Kind != Nginx {
 		at.Web = at.Main
 	}
@@ -123,7 +122,7 @@ func (l Launcher) newSite(backend netip.AddrPort, work Work) (site, error) {
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
 		return site{}, fmt.Errorf("limit on open files: %w", err)
 	}
-	at := site{Backend: backend, Work: work, Certificate: filepath.Join(l.Dir, "ecdsa.pem"), Files: int(files.Cur)}
+	at := site{Backend: backend, Work: work, Certificate: filepath.Join(l.Dir, "ecdsa.pem"), User: os.Geteuid(), Files: int(files.Cur)}
 	if work.RSA {
 		at.Certificate = filepath.Join(l.Dir, "rsa.pem")
 	}

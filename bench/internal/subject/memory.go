@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Memory is what a process and its children hold, in bytes.
+// Memory is what a process holds, in bytes.
 type Memory struct {
 	// Resident is now, and Peak is that at its highest.
 	Resident, Peak int
-	// Kernel is in their TCP sockets and their pipes, which a container's limit counts too.
+	// Kernel is in its TCP sockets and its pipes, which a container's limit counts too.
 	Kernel int
 	// Connections counts those sockets.
 	Connections int
@@ -30,16 +30,14 @@ func (m Memory) Total() int { return m.Resident + m.Kernel }
 // Memory fails if the process has exited.
 func (p *Process) Memory() (m Memory, err error) {
 	files := map[string]string{} // from what each is, such as socket:[7], to a path to it
-	err = eachProcess(p.pid, func(pid int) error {
-		paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		for _, path := range paths {
-			if name, err := os.Readlink(path); err == nil {
-				files[name] = path
-			}
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.pid))
+	for _, path := range paths {
+		if name, err := os.Readlink(path); err == nil {
+			files[name] = path
 		}
-		return m.addResident(pid)
-	})
-	return m, cmp.Or(p.alive(), err, m.addSockets(files), m.addPipes(files))
+	}
+	err = cmp.Or(p.alive(), m.addResident(p.pid), m.addSockets(files), m.addPipes(files))
+	return m, err
 }
 
 func (m *Memory) addResident(pid int) error {

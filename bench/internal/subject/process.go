@@ -10,20 +10,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/splitproxy/splitproxy/bench/internal/load"
-	"github.com/splitproxy/splitproxy/bench/internal/service"
 )
 
 const startTimeout = 30 * time.Second
 
-// Process is a running program and its children. With only a Target, it stands
+// Process is a running program, which forks no workers. With only a Target, it stands
 // for no proxy at all, and uses nothing.
 type Process struct {
 	Target load.Target
@@ -51,10 +48,6 @@ func (c command) start(ctx context.Context, parent string) (*Process, error) {
 			return nil, err
 		}
 	}
-	openSSL, err := service.OpenSSL(dir)
-	if err != nil {
-		return nil, err
-	}
 	log, err := os.Create(filepath.Join(dir, "log"))
 	if err != nil {
 		return nil, err
@@ -64,8 +57,8 @@ func (c command) start(ctx context.Context, parent string) (*Process, error) {
 		c.args = append([]string{"taskset", "--cpu-list", c.cores}, c.args...)
 	}
 	cmd := exec.Command(c.args[0], c.args[1:]...)
-	// Nothing is inherited, so that no stray variable changes a default.
-	cmd.Env = append([]string{"HOME=" + dir, openSSL}, c.env...)
+	// Nothing else is inherited, so that no stray variable changes a default.
+	cmd.Env = append([]string{"HOME=" + dir, "OPENSSL_CONF=" + os.Getenv("OPENSSL_CONF")}, c.env...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
@@ -114,7 +107,6 @@ func (p *Process) failure(what string) error {
 	return fmt.Errorf("%s %s; its log ends:\n%s", p.name, what, log[max(0, len(log)-4096):])
 }
 
-// Stop kills the process and its children.
 func (p *Process) Stop() {
 	if p != nil && p.pid != 0 && p.alive() == nil {
 		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
@@ -122,37 +114,15 @@ func (p *Process) Stop() {
 	}
 }
 
-// CPU is the user and system time of the process and its children. It is exact for
+// CPU is the user and system time of the process. It is exact for
 // a thread that is asleep, and up to a scheduler tick behind for one that runs.
-// It fails if the process has exited, and is zero for a nil Process.
-func (p *Process) CPU() (total time.Duration, err error) {
-	if p == nil || p.pid == 0 {
+// It fails if the process has exited.
+func (p *Process) CPU() (time.Duration, error) {
+	if p.pid == 0 {
 		return 0, nil
 	}
-	err = eachProcess(p.pid, func(pid int) error {
-		// This is clock_getcpuclockid(3): nanoseconds, with threads that have ended.
-		var clock unix.Timespec
-		err := unix.ClockGettime(int32(^pid<<3|2), &clock)
-		total += time.Duration(clock.Nano())
-		return os.NewSyscallError("clock_gettime", err)
-	})
-	return total, cmp.Or(p.alive(), err)
-}
-
-func eachProcess(pid int, visit func(pid int) error) error {
-	if err := visit(pid); err != nil {
-		return err
-	}
-	// Workers are forked by the first thread.
-	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
-	if err != nil {
-		return err
-	}
-	for field := range strings.FieldsSeq(string(children)) {
-		child, _ := strconv.Atoi(field)
-		if err := eachProcess(child, visit); err != nil {
-			return err
-		}
-	}
-	return nil
+	// This is clock_getcpuclockid(3): nanoseconds, with threads that have ended.
+	var clock unix.Timespec
+	err := unix.ClockGettime(int32(^p.pid<<3|2), &clock)
+	return time.Duration(clock.Nano()), cmp.Or(p.alive(), os.NewSyscallError("clock_gettime", err))
 }

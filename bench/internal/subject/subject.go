@@ -5,13 +5,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -57,22 +55,18 @@ var ErrMissing = errors.New("not on PATH")
 type Subject struct {
 	Name string
 	Kind Kind
-	// Superseded marks a peer of which a newer version was found too.
+	// Superseded marks the nginx on PATH, when NGINX_MAINLINE names another.
 	Superseded bool
-	version    []int
 	program    string
 	env        []string
-	options    map[string]string // for the configuration's template
 }
 
 // Parse reads KIND[:KEY=VALUE]... The key name labels the row, and bin chooses
-// the program. A key in capitals is an environment variable, and any other is
-// an option of the peer's configuration. A peer with no bin gives one subject
-// for each version on PATH or in NGINX_MAINLINE. splitproxy is the program
-// for splitproxy's own kinds.
+// the program. A key in capitals is an environment variable. splitproxy is the
+// program for splitproxy's own kinds.
 func Parse(spec, splitproxy string) ([]Subject, error) {
 	parts := strings.Split(spec, ":")
-	s := Subject{Kind: Kind(parts[0]), options: map[string]string{}}
+	s := Subject{Kind: Kind(parts[0])}
 	if !slices.Contains(All, s.Kind) {
 		return nil, fmt.Errorf("unknown subject %q: choose from %v", s.Kind, All)
 	}
@@ -88,17 +82,11 @@ func Parse(spec, splitproxy string) ([]Subject, error) {
 		case key == strings.ToUpper(key):
 			s.env = append(s.env, part)
 		default:
-			s.options[key] = value
-		}
-	}
-	known := optionsOf(s.Kind)
-	for key := range maps.Keys(s.options) {
-		if !slices.Contains(known, key) {
-			return nil, fmt.Errorf("subject %q: unknown option %q: %s has %v", spec, key, s.Kind, known)
+			return nil, fmt.Errorf("subject %q: unknown option %q", spec, key)
 		}
 	}
 	if _, ok := peers[s.Kind]; ok {
-		return s.installed(parts[1:])
+		return s.installed()
 	}
 	s.Name = cmp.Or(s.Name, strings.Join(parts, " "))
 	var err error
@@ -113,49 +101,30 @@ func Parse(spec, splitproxy string) ([]Subject, error) {
 
 var versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+`)
 
-// installed returns one subject for each version of a peer, the newest first.
-func (s Subject) installed(settings []string) ([]Subject, error) {
-	p := peers[s.Kind]
-	candidates := []string{s.program}
-	if s.program == "" {
-		candidates = nil
-		if mainline := os.Getenv("NGINX_MAINLINE"); mainline != "" && s.Kind == Nginx {
-			candidates = append(candidates, mainline)
-		}
-		for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-			candidates = append(candidates, filepath.Join(dir, string(s.Kind)))
-		}
+// installed returns one subject for each version of a peer.
+func (s Subject) installed() (found []Subject, err error) {
+	p, candidates := peers[s.Kind], []string{cmp.Or(s.program, string(s.Kind))}
+	if mainline := os.Getenv("NGINX_MAINLINE"); mainline != "" && s.Kind == Nginx && s.program == "" {
+		candidates = []string{mainline, string(Nginx)}
 	}
-	settings = slices.DeleteFunc(settings, func(setting string) bool { return strings.HasPrefix(setting, "bin=") })
-	var found []Subject
 	for _, candidate := range candidates {
-		program, err := locate(candidate)
-		if err != nil && s.program != "" {
+		version := s
+		if version.program, err = locate(candidate); err != nil && s.program != "" {
 			return nil, err
 		} else if err != nil {
 			continue
 		}
-		output, err := exec.Command(program, p.versionArg).CombinedOutput()
+		output, err := exec.Command(version.program, p.versionArg).CombinedOutput()
 		if err != nil {
-			return nil, fmt.Errorf("%s %s: %w: %s", program, p.versionArg, err, output)
+			return nil, fmt.Errorf("%s %s: %w: %s", candidate, p.versionArg, err, output)
 		}
-		version := s
-		version.program = program
-		for part := range strings.SplitSeq(string(versionPattern.Find(output)), ".") {
-			number, _ := strconv.Atoi(part)
-			version.version = append(version.version, number)
-		}
-		version.Name = cmp.Or(s.Name, strings.Join(append([]string{p.title, string(versionPattern.Find(output))}, settings...), " "))
-		if !slices.ContainsFunc(found, func(other Subject) bool { return other.Name == version.Name }) {
+		version.Name = cmp.Or(s.Name, p.title+" "+string(versionPattern.Find(output)))
+		if version.Superseded = found != nil; found == nil || found[0].Name != version.Name {
 			found = append(found, version)
 		}
 	}
 	if found == nil {
 		return nil, fmt.Errorf("%s is %w (package %s)", s.Kind, ErrMissing, p.install)
-	}
-	slices.SortFunc(found, func(a, b Subject) int { return slices.Compare(b.version, a.version) })
-	for i := range found {
-		found[i].Superseded = i > 0
 	}
 	return found, nil
 }

@@ -1,5 +1,5 @@
 // Package wire is as much HTTP as the generator and the light backend need,
-// with real flow control and no allocation for a frame. It shares no code with
+// with real flow control and no allocation to parse a frame. It shares no code with
 // the proxy, so that a fault in one does not hide in the other. It trusts its
 // peer, and is not for use outside the benchmark.
 package wire
@@ -26,8 +26,8 @@ const (
 // Conn is either end of an HTTP/2 connection.
 type Conn struct {
 	socket  *loop.Socket
-	accept  func() (*Stream, Handler) // nil on a client
-	closed  func()                    // nil on a server
+	accept  func(*Stream) Handler // nil on a client
+	closed  func()                // nil on a server
 	streams map[uint32]*Stream
 	lastID  uint32
 
@@ -43,22 +43,18 @@ type Conn struct {
 	waiting       []*Stream // for a window
 }
 
-// Client speaks as a client on socket, and calls closed when it has ended.
+// Client speaks as a client on socket, and calls closed when it has ended. As
+// nginx does, it makes the peer spell out its headers.
 func Client(socket *loop.Socket, closed func()) *Conn {
 	socket.Send([]byte(http2.ClientPreface))
 	c := newConn(socket)
 	c.closed = closed
+	c.frame(http2.FrameSettings, 0, 0, []byte{0, byte(http2.SettingHeaderTableSize), 0, 0, 0, 0})
 	return c
 }
 
-// RefuseTable makes the peer spell out its headers, as nginx does.
-func (c *Conn) RefuseTable() {
-	c.frame(http2.FrameSettings, 0, 0, []byte{0, byte(http2.SettingHeaderTableSize), 0, 0, 0, 0})
-}
-
-// Server speaks as a server on socket, whose preface has been read. accept
-// supplies the storage and the handler for each stream.
-func Server(socket *loop.Socket, accept func() (*Stream, Handler)) *Conn {
+// Server speaks as a server on socket, whose preface has been read.
+func Server(socket *loop.Socket, accept func(*Stream) Handler) *Conn {
 	c := newConn(socket)
 	c.accept = accept
 	return c
@@ -102,9 +98,6 @@ func (c *Conn) Received(data []byte) int {
 	return len(data) - len(rest)
 }
 
-// Drained does nothing, because only a window holds a message back.
-func (c *Conn) Drained() {}
-
 // Closed fails every open stream.
 func (c *Conn) Closed(err error) {
 	for _, s := range c.streams {
@@ -123,9 +116,8 @@ func (c *Conn) handle(kind http2.FrameType, flags http2.Flags, id uint32, payloa
 	case http2.FrameHeaders:
 		if c.accept != nil && id > c.lastID {
 			c.lastID = id
-			var handler Handler
-			s, handler = c.accept()
-			c.open(s, handler)
+			s = c.open(nil)
+			s.handler = c.accept(s)
 		}
 		payload = unpadded(flags, payload)
 		if flags.Has(http2.FlagHeadersPriority) {

@@ -18,12 +18,10 @@ type Handler interface {
 	Data(data []byte)
 	// Ended says that the peer has ended its side.
 	Ended()
-	// Closed comes last, with nil if the response was complete. The Stream
-	// may then be used again.
+	// Closed comes last, with nil if the response was complete.
 	Closed(err error)
 }
 
-// Stream is one HTTP/2 stream. Its owner supplies the storage.
 type Stream struct {
 	conn    *Conn
 	handler Handler
@@ -37,14 +35,15 @@ type Stream struct {
 }
 
 // Open starts a client's stream. Headers must follow at once.
-func (c *Conn) Open(s *Stream, handler Handler) {
+func (c *Conn) Open(handler Handler) *Stream {
 	c.lastID = (c.lastID + 1) | 1
-	c.open(s, handler)
+	return c.open(handler)
 }
 
-func (c *Conn) open(s *Stream, handler Handler) {
-	*s = Stream{conn: c, handler: handler, id: c.lastID, window: c.initialWindow}
+func (c *Conn) open(handler Handler) *Stream {
+	s := &Stream{conn: c, handler: handler, id: c.lastID, window: c.initialWindow}
 	c.streams[s.id] = s
+	return s
 }
 
 // Headers sends a list that fits in one frame.
