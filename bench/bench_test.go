@@ -65,6 +65,27 @@ func TestHandshakesOfNginxAreCounted(t *testing.T) {
 	}
 }
 
+func TestPeersShakeHandsForEachPageOfArgoCD(t *testing.T) {
+	needPeers(t)
+	results := runBriefly(t, "argocd", "haproxy,nghttpx,nginx").Shapes[0].Results
+	for _, r := range results {
+		if h := r.Handshakes; r.Failures() > 0 || (h.Made == h.Pages) == r.Aside || !r.Aside && h.Resumed == 0 {
+			t.Errorf("%s: got %+v and errors %v", r.Subject, h, r.Errors)
+		}
+	}
+	if !results[1].Aside {
+		t.Errorf("%s is not HAProxy's aside", results[1].Subject)
+	}
+}
+
+func TestEveryTailShapeHasEnoughSamples(t *testing.T) {
+	for _, s := range tailShapes() {
+		if each := s.plan.Rate * int(s.duration.Milliseconds()) / 1000; each < 1000 || each*s.rounds < 10_000 {
+			t.Errorf("%s has %d rounds of %d samples", s.name, s.rounds, each)
+		}
+	}
+}
+
 func TestStalledDownloadsAreChargedTheirSockets(t *testing.T) {
 	testkit.Program(t, "ss", "iproute2")
 	if round := runBriefly(t, "stalled-downloads", "splitproxy").Shapes[0].Results[0].Rounds[0]; round.Kernel <= 0 || round.Held <= round.Kernel {

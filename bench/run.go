@@ -61,7 +61,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 // measure has the subjects take turns, and rotates their order so that none is
 // always first.
 func (o *options) measure(ctx context.Context, s shape, launcher subject.Launcher) (*report.Shape, error) {
-	common := trial{options: o, shape: s, launcher: launcher, route: s.route}
+	common := trial{options: o, shape: s, launcher: launcher}
 	if s.roundTrip > 0 {
 		far, err := path.New(s.roundTrip)
 		if err != nil {
@@ -79,7 +79,7 @@ func (o *options) measure(ctx context.Context, s shape, launcher subject.Launche
 	}
 	for round := range s.rounds {
 		for _, t := range rotated(trials, round) {
-			if t.takeTurn(ctx, round == s.rounds-1); ctx.Err() != nil {
+			if t.takeTurn(ctx, round); ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
 		}
@@ -103,9 +103,10 @@ func (o *options) trials(common trial) (trials []*trial) {
 				add(candidate.Name + ", again")
 			}
 			for _, other := range s.asides {
-				if candidate.Name == string(subject.Splitproxy) && !o.profile {
+				if other.suits(candidate) && !o.profile {
 					t := add(candidate.Name + ", " + other.label)
-					t.route, t.result.Aside = other.route, true
+					t.shape.route, t.shape.work.Traffic = other.route, other.traffic
+					t.shape.rounds, t.result.Aside = min(s.rounds, asideRounds), true
 				}
 			}
 		}

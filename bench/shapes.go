@@ -27,19 +27,30 @@ type shape struct {
 
 	// neighbour, if set, is a second load that goes straight to the subject.
 	neighbour *load.Plan
-	// route is nginx's way to the subject, and asides are other ways to splitproxy.
+	// route is nginx's way to the subject.
 	route  subject.Route
 	asides []aside
-	// countsHandshakes puts a tap between nginx and the subject before the rounds.
-	countsHandshakes bool
+	// peers, if set, are the only ones that take part unless others are asked for.
+	peers []subject.Kind
 	// roundTrip, if set, lies between the generator and the subject.
 	roundTrip time.Duration
 }
 
+// aside is a row for comparison: a subject of one kind, in a variant of the shape.
 type aside struct {
-	label string
-	route subject.Route
+	kind    subject.Kind
+	label   string
+	route   subject.Route
+	traffic subject.Traffic
 }
+
+// suits leaves out splitproxy's other builds and settings.
+func (a aside) suits(s subject.Subject) bool {
+	return s.Kind == a.kind && (s.Kind != subject.Splitproxy || s.Name == string(s.Kind))
+}
+
+// asideRounds is enough for a p99, which is all that an aside must show.
+const asideRounds = 3
 
 const ownGenerator = "our generator"
 
@@ -48,9 +59,10 @@ var tools = map[string]load.Tool{"ghz": load.Ghz, "h2load": load.H2load, "wrk": 
 var shapes = slices.Concat(tailShapes(), costShapes(), transferShapes(), memoryShapes())
 
 func tailShapes() []shape {
+	// A round has enough samples for its own p99, and all rounds together for the p99.9.
 	mixed := func(name, title string, rate, rounds int) shape {
 		return shape{
-			name: name, title: title, family: report.Tail, rounds: rounds, duration: time.Second,
+			name: name, title: title, family: report.Tail, rounds: rounds, duration: max(time.Second, 1000*time.Second/time.Duration(rate)),
 			plan: load.Plan{Conns: 1, WebConns: 1, Rate: rate}, work: subject.Work{Traffic: subject.Mixed, RSA: true},
 			generators: []string{ownGenerator}, backend: grpcGoBackend, targets: toBestPeer(report.P99, 1),
 		}
@@ -60,18 +72,24 @@ func tailShapes() []shape {
 		s.neighbour, s.work.TLS, s.targets, s.headline = &neighbour, secure, toBestPeer(report.P99, 0.7), true
 		return s
 	}
+	quiet := mixed("mixed-200", "200 calls and pages a second", 200, 10)
+	quiet.peers = []subject.Kind{subject.HAProxy, subject.Nginx} // each takes 50 seconds
 	busy := mixed("mixed-2000", "2,000 calls and pages a second", 2000, 8)
-	busy.headline, busy.asides = true, []aside{{"one pool", subject.Route{OnePool: true}}}
+	onePool := subject.Route{OnePool: true}
+	busy.headline, busy.asides = true, []aside{{subject.Splitproxy, "one pool", onePool, subject.Mixed}}
 	users := mixed("users-10000", "2,000 a second from 10,000 users", 2000, 6)
 	users.plan.Users = 10_000
-	argo := mixed("argocd", "Argo CD's defaults, 500 pages a second", 500, 8)
-	argo.plan.Conns, argo.work.Traffic, argo.work.TLS = 0, subject.Web, true
-	argo.route.OnePool, argo.countsHandshakes, argo.headline = true, true, true
-	argo.asides = []aside{{"no resumption", subject.Route{OnePool: true, NoResumption: true}}, {label: "web port"}}
+	argo := mixed("argocd", "Argo CD's defaults, 500 pages and handshakes a second", 500, 10)
+	argo.plan.Conns, argo.work.Traffic, argo.work.TLS, argo.route, argo.headline = 0, subject.Closing, true, onePool, true
+	argo.asides = []aside{
+		{subject.Splitproxy, "no resumption", subject.Route{OnePool: true, NoResumption: true}, subject.Closing},
+		{subject.Splitproxy, "web port", subject.Route{}, subject.Web},
+		{subject.HAProxy, "connections kept", onePool, subject.Web},
+	}
 	burst := beside("handshakes", "500 handshakes", true, load.Plan{Handshakes: 500})
 	burst.rounds, burst.duration = 4, 1500*time.Millisecond // which outlasts it
 	return []shape{
-		mixed("mixed-200", "200 calls and pages a second", 200, 10), busy,
+		quiet, busy,
 		beside("download", "a TLS download", true, load.Plan{WebConns: 1, Exchange: load.Download}),
 		burst,
 		beside("event", "an event to 5,000 watches", false, load.Plan{IdleConns: 5000, Watches: 5000, Publish: true}),
@@ -162,14 +180,15 @@ func (s shape) open() int { return cmp.Or(s.plan.Quiet, s.plan.Watches, s.plan.C
 // usual reports whether a subject takes part when none is asked for.
 func (s shape) usual(candidate subject.Subject) bool {
 	switch candidate.Kind {
-	case subject.Splitproxy:
+	case subject.Splitproxy, subject.TCPCopy:
 		return true
 	case subject.MessageMode:
 		return s.name == "grpc"
 	case subject.Direct:
 		return s.family != report.Cost
-	case subject.TCPCopy:
-		return s.family == report.Cost
+	}
+	if s.peers != nil && !slices.Contains(s.peers, candidate.Kind) {
+		return false
 	}
 	// An older build can be the cheaper one.
 	return s.roundTrip == 0 && (!candidate.Superseded || s.family == report.Cost)
@@ -181,8 +200,7 @@ func (s shape) suits(kind subject.Kind) bool {
 	case subject.Direct:
 		return s.family != report.Memory && s.work.Traffic != subject.OneShot // the light backend closes no connection
 	case subject.TCPCopy:
-		// It has no back pressure, and would hold a whole file.
-		return s.family == report.Cost || s.family == report.Tail && s.neighbour == nil
+		return s.family == report.Cost
 	}
 	return true
 }
@@ -193,8 +211,11 @@ func (s shape) warmUp() time.Duration {
 	if s.roundTrip > 0 {
 		return s.duration * 2 / 3
 	}
-	return s.duration / 10
+	return min(s.duration, time.Second) / 10
 }
+
+// rehearsal comes once, before the first round.
+func (s shape) rehearsal() time.Duration { return min(s.duration, time.Second) / 2 }
 
 func (s shape) table() *report.Shape {
 	return &report.Shape{

@@ -26,7 +26,6 @@ type trial struct {
 	*options
 	shape    shape
 	subject  subject.Subject
-	route    subject.Route
 	launcher subject.Launcher
 	path     path.Path // both ends are here, unless the shape has a round trip
 	result   *report.Result
@@ -37,8 +36,8 @@ type trial struct {
 	target                load.Target
 }
 
-func (t *trial) takeTurn(ctx context.Context, last bool) {
-	if t.broken {
+func (t *trial) takeTurn(ctx context.Context, round int) {
+	if t.broken || round >= t.shape.rounds {
 		return
 	}
 	var err error
@@ -47,7 +46,7 @@ func (t *trial) takeTurn(ctx context.Context, last bool) {
 	}
 	var sample report.Sample
 	if err == nil {
-		err = t.path.Client.Do(func() error { return t.round(ctx, &sample, last && t.profile) })
+		err = t.path.Client.Do(func() error { return t.round(ctx, &sample, t.profile && round == t.shape.rounds-1) })
 	}
 	if t.broken = err != nil; t.broken {
 		t.result.Abandon(err)
@@ -74,7 +73,7 @@ func (t *trial) start(ctx context.Context) error {
 	case report.Memory: // idle then includes what a subject sets up on first use
 		_, err = t.rehearse(load.Plan{Conns: t.shape.plan.Conns, WebConns: 1 - t.shape.plan.Conns}, t.target, time.Millisecond)
 	case report.Cost:
-		_, err = t.rehearse(t.shape.plan, t.target, t.shape.duration/2)
+		_, err = t.rehearse(t.shape.plan, t.target, t.shape.rehearsal())
 	case report.Tail:
 		err = t.startIngress(ctx)
 	}
@@ -82,7 +81,7 @@ func (t *trial) start(ctx context.Context) error {
 }
 
 func (t *trial) startIngress(ctx context.Context) (err error) {
-	if t.shape.countsHandshakes {
+	if t.shape.work.TLS && t.shape.work.Traffic.IsWeb() && t.subject.Kind != subject.Direct {
 		if err := t.countHandshakes(ctx); err != nil {
 			return err
 		}
@@ -92,7 +91,7 @@ func (t *trial) startIngress(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if t.front, err = t.launcher.Ingress(ctx, t.ingress, t.proxy.Target, t.route); err != nil {
+	if t.front, err = t.launcher.Ingress(ctx, t.ingress, t.proxy.Target, t.shape.route); err != nil {
 		return err
 	}
 	t.target = t.front.Target
@@ -102,14 +101,14 @@ func (t *trial) startIngress(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	_, err = t.rehearse(t.shape.plan, t.target, t.shape.duration/2)
+	_, err = t.rehearse(t.shape.plan, t.target, t.shape.rehearsal())
 	return err
 }
 
 // countHandshakes uses an ingress of its own, so that the tap delays no measured page.
 func (t *trial) countHandshakes(ctx context.Context) error {
 	port := t.proxy.Target.Web
-	if t.route.OnePool {
+	if t.shape.route.OnePool {
 		port = t.proxy.Target.Main
 	}
 	wire, err := tap.Start(port)
@@ -119,13 +118,18 @@ func (t *trial) countHandshakes(ctx context.Context) error {
 	defer func() { _ = wire.Close() }()
 	// The generator never lets go of its thread, so the tap needs another.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1))
-	front, err := t.launcher.Ingress(ctx, t.ingress, load.Target{Main: wire.Address(), Web: wire.Address(), TLS: true}, t.route)
+	front, err := t.launcher.Ingress(ctx, t.ingress, load.Target{Main: wire.Address(), Web: wire.Address(), TLS: true}, t.shape.route)
 	if err != nil {
 		return err
 	}
 	defer front.Stop()
-	tally, err := t.rehearse(t.shape.plan, front.Target, t.shape.duration/2)
-	t.result.Handshakes = &report.Handshakes{Pages: tally.Attempts, Made: int(wire.Handshakes.Load()), Resumed: int(wire.Resumed.Load())}
+	tally, err := t.rehearse(t.shape.plan, front.Target, t.shape.rehearsal())
+	h := report.Handshakes{Pages: tally.Attempts, Made: int(wire.Handshakes.Load()), Resumed: int(wire.Resumed.Load())}
+	t.result.Handshakes = &h
+	// A peer that keeps its connections does less than splitproxy, and one that does not resume does more.
+	if err == nil && t.shape.work.Traffic == subject.Closing && !t.subject.Kind.IsOurs() && (h.Made < h.Pages || h.Resumed < h.Made/2) {
+		return fmt.Errorf("%d pages took %d handshakes, of which %d were resumed", h.Pages, h.Made, h.Resumed)
+	}
 	return err
 }
 

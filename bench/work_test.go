@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/splitproxy/splitproxy/bench/internal/load"
+	"github.com/splitproxy/splitproxy/bench/internal/service"
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 	"github.com/splitproxy/splitproxy/bench/internal/wire"
 	"github.com/splitproxy/splitproxy/internal/testkit"
@@ -78,6 +81,34 @@ func firstHeaderBlock(listener net.Listener) []byte {
 		}
 	}
 	return nil
+}
+
+func TestPeersThatCloseKeepTheirBackendConnections(t *testing.T) {
+	needPeers(t)
+	var connections atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(service.Page) }))
+	server.Config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		connections.Add(1)
+		return ctx
+	}
+	server.StartTLS()
+	defer server.Close()
+	for _, kind := range subject.Peers {
+		connections.Store(0)
+		found, err := subject.Parse(string(kind), "")
+		testkit.Check(t, err)
+		peer, err := subject.Launcher{Dir: t.TempDir()}.Start(t.Context(), found[0], server.Listener.Addr().(*net.TCPAddr).AddrPort(), named("argocd").work)
+		testkit.Check(t, err)
+		defer peer.Stop()
+		for range 10 {
+			generator, err := load.Open(load.Plan{WebConns: 1}, peer.Target)
+			testkit.Check(t, err)
+			generator.Close()
+		}
+		if n := connections.Load(); n != 1 {
+			t.Errorf("%s made %d connections for 10 pages", kind, n)
+		}
+	}
 }
 
 func TestEveryPeerForwardsTheSameHeaders(t *testing.T) {

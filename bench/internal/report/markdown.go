@@ -100,6 +100,13 @@ func number(value float64) string {
 	return humanize.Comma(int64(math.Round(value/unit) * unit))
 }
 
+func (s spread) times() string {
+	if !s.known() {
+		return none
+	}
+	return number(s.median) + "×"
+}
+
 func (s spread) withRange(unit string) string {
 	if !s.known() {
 		return none

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -10,8 +11,8 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// Metric is one figure: a percentile of the samples of all rounds together, or else
-// the median over the rounds.
+// Metric is one figure: the median over the rounds. A percentile that no round has
+// enough samples for is taken from the samples of all rounds together.
 type Metric struct {
 	name, unit     string
 	percentile     float64
@@ -21,7 +22,7 @@ type Metric struct {
 
 // The metrics that a target may bound.
 var (
-	P99  = Metric{name: "p99", unit: "µs", percentile: 99}
+	P99  = Metric{name: "p99", unit: "µs", percentile: 99, of: func(r Round) float64 { return r.P99 }}
 	CPU  = Metric{name: "CPU", unit: "µs", of: func(r Round) float64 { return r.CPU }}
 	Flow = Metric{name: "rate", unit: "MiB/s", of: func(r Round) float64 { return r.Rate }, higherIsBetter: true}
 	Idle = Metric{name: "idle", unit: "MiB", of: func(r Round) float64 { return r.Idle }}
@@ -31,8 +32,8 @@ var (
 )
 
 var (
-	p50           = Metric{name: "p50", unit: "µs", percentile: 50}
-	p999          = Metric{name: "p99.9", unit: "µs", percentile: 99.9}
+	p50           = Metric{name: "p50", unit: "µs", percentile: 50, of: func(r Round) float64 { return r.P50 }}
+	p999          = Metric{name: "p99.9", unit: "µs", percentile: 99.9, of: func(Round) float64 { return 0 }}
 	rate          = Metric{name: "requests", unit: "a second", of: Flow.of}
 	kernel        = Metric{name: "of it in the kernel", unit: "MiB", of: func(r Round) float64 { return r.Kernel }}
 	neighbourRate = Metric{name: "download", unit: "MiB/s", of: func(r Round) float64 { return r.NeighbourRate }}
@@ -42,30 +43,31 @@ var (
 // fewestBeyond samples must lie beyond a percentile for it to be given.
 const fewestBeyond = 10
 
+// percentile is zero if there are too few samples.
 func percentile(latency *hdrhistogram.Histogram, percent float64) float64 {
+	if float64(latency.TotalCount()) < math.Round(fewestBeyond*100/(100-percent)) {
+		return 0
+	}
 	return float64(latency.ValueAtPercentile(percent)) / float64(time.Microsecond)
 }
 
 // value is NaN if the result lacks the figure.
 func (m Metric) value(r *Result) float64 {
-	switch {
-	case r == nil:
-		return math.NaN()
-	case m.of != nil:
-		return summarise(m.values(r)).median
-	case float64(r.latency.TotalCount()) < math.Round(fewestBeyond*100/(100-m.percentile)):
+	if r == nil {
 		return math.NaN()
 	}
-	return percentile(r.latency, m.percentile)
+	rounds := summarise(m.values(r))
+	if !rounds.known() && m.percentile > 0 {
+		return cmp.Or(percentile(r.latency, m.percentile), math.NaN())
+	}
+	return rounds.median
 }
 
 // values gives NaN for a round that lacks the figure, as when no call succeeded.
 func (m Metric) values(r *Result) []float64 {
 	values := make([]float64, len(r.Rounds))
 	for i, round := range r.Rounds {
-		if values[i] = m.of(round); values[i] == 0 {
-			values[i] = math.NaN()
-		}
+		values[i] = cmp.Or(m.of(round), math.NaN())
 	}
 	return values
 }
@@ -100,21 +102,21 @@ func (s *Shape) added(m Metric, r *Result) float64 {
 	return m.value(r) - floor
 }
 
-// ratio of a percentile is as uncertain as the floor is noisy. Any other is taken
-// round by round, so that the machine's drift cancels.
-func (s *Shape) ratio(m Metric, ours, theirs *Result) spread {
-	if theirs == nil {
+// ratio is taken round by round, so that the machine's drift cancels and one stall
+// decides nothing. That of a pooled percentile has no range.
+func (m Metric) ratio(ours, theirs *Result) spread {
+	if ours == nil || theirs == nil {
 		return summarise(nil)
 	}
-	if m.of != nil {
-		return summarise(ratios(m.values(ours), m.values(theirs)))
+	a, b := m.values(ours), m.values(theirs)
+	ratios := make([]float64, min(len(a), len(b)))
+	for i := range ratios {
+		ratios[i] = a[i] / b[i]
 	}
-	_, noise := s.floor(m)
-	if math.IsNaN(noise) {
-		noise = 0
+	if rounds := summarise(ratios); rounds.known() {
+		return rounds
 	}
-	a, b := m.value(ours), m.value(theirs)
-	return spread{max(0, a-noise) / b, a / b, (a + noise) / b}
+	return summarise([]float64{m.value(ours) / m.value(theirs)})
 }
 
 func (s *Shape) has(m Metric) bool {

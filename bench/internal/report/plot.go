@@ -17,7 +17,7 @@ const plotFile = "latency.png"
 
 // The hues are Okabe and Ito's, which colour-blind readers can tell apart.
 var colours = map[subject.Kind]string{
-	subject.Direct: "aaaaaa", subject.TCPCopy: "666666", subject.Splitproxy: "d55e00", subject.MessageMode: "e69f00",
+	subject.Direct: "aaaaaa", subject.Splitproxy: "d55e00", subject.MessageMode: "e69f00",
 	subject.HAProxy: "0072b2", subject.Nghttpx: "cc79a7", subject.Nginx: "009e73",
 }
 
@@ -34,11 +34,11 @@ func (r *Report) writePlot(dir string) error {
 	}
 	for _, result := range r.Shapes[i].where(plottable) {
 		line := chart.ContinuousSeries{Name: result.Subject, Style: chart.Style{StrokeColor: drawing.ColorFromHex(colours[result.Kind]), StrokeWidth: 2}}
-		last := min(3, math.Log10(float64(result.latency.TotalCount())/fewestBeyond))
-		for step := 6; float64(step)/20 <= last; step++ {
+		for step := 6; step <= 60; step++ {
 			nines := float64(step) / 20
-			line.XValues = append(line.XValues, nines)
-			line.YValues = append(line.YValues, math.Log10(percentile(result.latency, 100-100*math.Pow(10, -nines))))
+			if latency := percentile(result.latency, 100-100*math.Pow(10, -nines)); latency > 0 {
+				line.XValues, line.YValues = append(line.XValues, nines), append(line.YValues, math.Log10(latency))
+			}
 		}
 		c.Series = append(c.Series, line)
 	}

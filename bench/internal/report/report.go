@@ -62,7 +62,8 @@ type Result struct {
 // Handshakes is how many nginx made with a subject for so many pages.
 type Handshakes struct{ Pages, Made, Resumed int }
 
-// Round is one measurement. Times are in microseconds, and memory in MiB.
+// Round is one measurement. Times are in microseconds, and memory in MiB. A figure
+// that the round lacks is zero.
 type Round struct {
 	Calls    int
 	P50, P99 float64
@@ -95,9 +96,8 @@ func (r *Result) Add(s Sample) {
 	const mebibyte = 1 << 20
 	r.AddErrors(s.Tally, s.Neighbour)
 	r.latency.Merge(s.Latency)
-	round := Round{Calls: s.Calls}
+	round := Round{Calls: s.Calls, P50: percentile(s.Latency, 50), P99: percentile(s.Latency, 99)}
 	if s.Calls > 0 {
-		round.P50, round.P99 = percentile(s.Latency, 50), percentile(s.Latency, 99)
 		round.Rate, round.CPU = float64(s.Calls)/s.Elapsed.Seconds(), s.CPU.Seconds()*1e6/float64(s.Calls)
 	}
 	if seconds := s.Neighbour.Elapsed.Seconds(); s.Neighbour.BulkBytes > 0 {

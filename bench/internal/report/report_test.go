@@ -34,11 +34,14 @@ func result(kind subject.Kind, generator string, values ...float64) *Result {
 	return r
 }
 
-// timed has so many samples of one latency.
-func timed(kind subject.Kind, samples int64, microseconds time.Duration) *Result {
-	r, tally := NewResult(string(kind), "", kind), load.Tally{Latency: load.NewHistogram()}
-	_ = tally.Latency.RecordValues(int64(microseconds*time.Microsecond), samples)
-	r.Add(Sample{Tally: tally})
+// timed has one round for each latency, with so many samples of it.
+func timed(kind subject.Kind, samples int64, latencies ...time.Duration) *Result {
+	r := NewResult(string(kind), "", kind)
+	for _, microseconds := range latencies {
+		tally := load.Tally{Latency: load.NewHistogram()}
+		_ = tally.Latency.RecordValues(int64(microseconds*time.Microsecond), samples)
+		r.Add(Sample{Tally: tally})
+	}
 	return r
 }
 
@@ -52,6 +55,8 @@ func TestVerdicts(t *testing.T) {
 	haproxy := result(subject.HAProxy, "a", 10, 10, 10)
 	baseline := ours(4, 4, 4)
 	baseline.Subject = Baseline
+	aside := result(subject.HAProxy, "a", 1, 1, 1)
+	aside.Aside = true
 	cheap, fast, tail := Target{CPU, 0.9, subject.Peers}, Target{Flow, 0.9, subject.Peers}, Target{P99, 1, subject.Peers}
 	for name, test := range map[string]struct {
 		target  Target
@@ -71,13 +76,40 @@ func TestVerdicts(t *testing.T) {
 		"worse generator": {cheap, []*Result{
 			ours(5, 5, 5), haproxy, result(subject.Splitproxy, "b", 4, 4, 4), result(subject.HAProxy, "b", 4, 4, 4),
 		}, "1.00× (1.00 to 1.00) | " + missed},
-		"within the noise": {tail, []*Result{
-			timed(subject.Direct, 1000, 100), timed(subject.Direct, 1000, 130), timed(subject.Splitproxy, 1000, 180), timed(subject.HAProxy, 1000, 200),
+		"one stall": {tail, []*Result{
+			timed(subject.Splitproxy, 1000, 100, 100, 50_000, 100, 100), timed(subject.HAProxy, 1000, 200, 200, 200, 200, 200),
+		}, "0.50× (0.50 to 0.50) | met"},
+		"rounds astride": {tail, []*Result{
+			timed(subject.Splitproxy, 1000, 120, 180, 240), timed(subject.HAProxy, 1000, 200, 200, 200),
 		}, "0.90× (0.75 to 1.05) | tie"},
+		"short rounds are pooled": {tail, []*Result{
+			timed(subject.Splitproxy, 500, 100, 100, 400), timed(subject.HAProxy, 500, 200, 200, 200),
+		}, "2.00× (2.00 to 2.00) | " + missed},
+		"an aside is no rival": {cheap, []*Result{ours(5, 5, 5), haproxy, aside}, "| haproxy | 0.50×"},
 	} {
 		got := squeezed(verdicts([]*Shape{{Targets: []Target{test.target}, Results: test.results}}))
 		if !strings.Contains(got, test.want) {
 			t.Errorf("%s: no %q in %s", name, test.want, got)
+		}
+	}
+}
+
+func TestOnlyTheRarestPercentileIsPooled(t *testing.T) {
+	r := timed(subject.Splitproxy, 2000, 100, 100, 900, 100, 100)
+	if usual, rare := number(P99.value(r)), number(p999.value(r)); usual != "100" || rare != "900" {
+		t.Errorf("p99 is %s and p99.9 is %s, want 100 and 900", usual, rare)
+	}
+}
+
+func TestCPUIsJudgedBesideTheFloorAndTheIndependentGenerator(t *testing.T) {
+	r := &Report{Shapes: []*Shape{{Family: Cost, Title: "Web", Headline: true, Targets: []Target{{CPU, 0.5, subject.Peers}}, Results: []*Result{
+		result(subject.TCPCopy, "wrk", 3), result(subject.Splitproxy, "wrk", 7), result(subject.HAProxy, "wrk", 10),
+		result(subject.TCPCopy, "ours", 6), result(subject.Splitproxy, "ours", 9), result(subject.HAProxy, "ours", 10),
+	}}}}
+	got := squeezed(r.summary(Cost) + r.headline(""))
+	for _, want := range []string{missed + " | 0.60× |", "Web, under ours | 9.00 | 10.0 (haproxy) | 0.90×; 0.70× under wrk |"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in %s", want, got)
 		}
 	}
 }

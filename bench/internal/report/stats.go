@@ -27,15 +27,3 @@ func quantile(sorted []float64, q float64) float64 {
 }
 
 func (s spread) known() bool { return !math.IsNaN(s.median) }
-
-// ratios divides round by round. A divisor that is not positive gives NaN.
-func ratios(dividends, divisors []float64) []float64 {
-	result := make([]float64, min(len(dividends), len(divisors)))
-	for i := range result {
-		result[i] = math.NaN()
-		if divisors[i] > 0 {
-			result[i] = dividends[i] / divisors[i]
-		}
-	}
-	return result
-}

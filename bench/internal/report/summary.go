@@ -56,7 +56,7 @@ func (s *Shape) withNoise(m Metric, r *Result) string {
 func handshakes(shapes []*Shape) string {
 	rows := [][]string{{"nginx to", "Pages", "Handshakes", "Resumed", "Sidecar's CPU for a page, µs", "Added p50 µs"}}
 	for _, s := range shapes {
-		for _, r := range s.where(func(r *Result) bool { return r.Handshakes != nil && r.Kind != subject.Direct }) {
+		for _, r := range s.where(func(r *Result) bool { return r.Handshakes != nil }) {
 			h := r.Handshakes
 			rows = append(rows, []string{
 				plain(r.Subject), count(h.Pages), count(h.Made), count(h.Resumed), number(CPU.value(r)), number(s.added(p50, r)),
@@ -97,20 +97,29 @@ func costs(shapes []*Shape) string {
 // headlineLabels begin the rows of each family in the README.
 var headlineLabels = map[Family]string{Tail: "Added p99: ", Cost: "CPU: "}
 
+func (s *Shape) headlineRow(j judgement) []string {
+	rival, target := " ("+s.against(j)+")", fmt.Sprintf("%g×, %s", j.Limit, j.verdict())
+	if s.Family == Tail {
+		return []string{
+			headlineLabels[Tail] + s.Title, s.withNoise(P99, j.ours), number(s.added(P99, j.rival)) + rival, j.figure.times() + " its whole p99", target,
+		}
+	}
+	// The first generator is the independent one.
+	ratio := j.figure.times()
+	if first := s.where(func(r *Result) bool { return r.Subject == j.ours.Subject })[0]; first != j.ours {
+		ratio += "; " + s.apply(j.Target, first).figure.times() + " under " + first.Generator
+	}
+	return []string{
+		headlineLabels[Cost] + s.Title + ", under " + j.ours.Generator, number(CPU.value(j.ours)), number(CPU.value(j.rival)) + rival, ratio, target,
+	}
+}
+
 func (r *Report) headlineRows(f Family) (rows [][]string) {
 	for _, s := range r.family(f) {
 		for _, j := range s.judge(s.Targets[0]) {
-			if !s.Headline {
-				break
+			if s.Headline {
+				rows = append(rows, s.headlineRow(j))
 			}
-			title, ours, theirs := s.Title+", under "+j.ours.Generator, number(CPU.value(j.ours)), number(CPU.value(j.rival))
-			ratio := number(j.figure.median) + "×"
-			if f == Tail {
-				title, ours, theirs, ratio = s.Title, s.withNoise(P99, j.ours), number(s.added(P99, j.rival)), ratio+" its whole p99"
-			}
-			rows = append(rows, []string{
-				headlineLabels[f] + title, ours, theirs + " (" + s.against(j) + ")", ratio, fmt.Sprintf("%g×, %s", j.Limit, j.verdict()),
-			})
 		}
 	}
 	return rows

@@ -31,19 +31,25 @@ type judgement struct {
 	figure      spread
 }
 
+func (s *Shape) rivals(t Target, ours *Result) []*Result {
+	return s.where(func(r *Result) bool {
+		return slices.Contains(t.Against, r.Kind) && r.Generator == ours.Generator && !r.IsOurs() && !r.Aside
+	})
+}
+
+func (s *Shape) apply(t Target, ours *Result) judgement {
+	if t.Against == nil {
+		return judgement{t, ours, nil, summarise(t.Metric.values(ours))}
+	}
+	rival := t.Metric.best(s.rivals(t, ours))
+	return judgement{t, ours, rival, t.Metric.ratio(ours, rival)}
+}
+
 // judge gives one judgement for each splitproxy: that of the generator under
 // which it does worst.
 func (s *Shape) judge(t Target) (all []judgement) {
 	for _, ours := range s.where((*Result).isTargeted) {
-		j := judgement{Target: t, ours: ours}
-		if t.Against == nil {
-			j.figure = summarise(t.Metric.values(ours))
-		} else {
-			j.rival = t.Metric.best(s.where(func(r *Result) bool {
-				return slices.Contains(t.Against, r.Kind) && r.Generator == ours.Generator && !r.IsOurs()
-			}))
-			j.figure = s.ratio(t.Metric, ours, j.rival)
-		}
+		j := s.apply(t, ours)
 		if i := slices.IndexFunc(all, func(other judgement) bool { return other.ours.Subject == ours.Subject }); i < 0 {
 			all = append(all, j)
 		} else if j.worseThan(all[i]) {
@@ -98,6 +104,9 @@ func (t Target) describe() string {
 // worse than it.
 func verdicts(shapes []*Shape) string {
 	rows := [][]string{{"Shape", "Target", "Against", "Measured", "Verdict"}}
+	if shapes[0].Family == Cost {
+		rows[0] = append(rows[0], "tcp-copy to the same")
+	}
 	for _, s := range shapes {
 		targets := s.Targets
 		if slices.ContainsFunc(s.Results, func(r *Result) bool { return r.Subject == Baseline }) {
@@ -105,7 +114,12 @@ func verdicts(shapes []*Shape) string {
 		}
 		for _, t := range targets {
 			for _, j := range s.judge(t) {
-				rows = append(rows, []string{s.label(j.ours), t.describe(), s.against(j), j.figure.withRange(t.unit()), j.verdict()})
+				row := []string{s.label(j.ours), t.describe(), s.against(j), j.figure.withRange(t.unit()), j.verdict()}
+				if s.Family == Cost {
+					floor := CPU.best(s.rivals(Target{Against: []subject.Kind{subject.TCPCopy}}, j.ours))
+					row = append(row, CPU.ratio(floor, j.rival).times())
+				}
+				rows = append(rows, row)
 			}
 		}
 	}
@@ -128,8 +142,8 @@ func (s *Shape) against(j judgement) string {
 	if j.rival != nil {
 		text = plain(j.rival.Subject)
 	}
-	for _, r := range s.Results {
-		if slices.Contains(j.Against, r.Kind) && r.Generator == j.ours.Generator && !r.IsOurs() && r.Failures() > 0 {
+	for _, r := range s.rivals(j.Target, j.ours) {
+		if r.Failures() > 0 {
 			text += "; " + plain(r.Subject) + " had errors"
 		}
 	}

@@ -17,12 +17,16 @@ const (
 	Small    Traffic = "small"    // small gRPC messages
 	Web      Traffic = "web"      // small pages
 	OneShot  Traffic = "one-shot" // the same, with a connection for each
+	Closing  Traffic = "closing"  // the same, where it is the subject that must close each
 	Transfer Traffic = "transfer" // large files
 	Mixed    Traffic = "mixed"    // gRPC and web
 )
 
 // IsWeb reports whether the traffic has no gRPC.
-func (t Traffic) IsWeb() bool { return t == Web || t == OneShot || t == Transfer }
+func (t Traffic) IsWeb() bool { return t != Small && t != Mixed }
+
+// IsBrief reports whether each connection carries one request.
+func (t Traffic) IsBrief() bool { return t == OneShot || t == Closing }
 
 // Work is what a subject has to do.
 type Work struct {
