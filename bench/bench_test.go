@@ -154,7 +154,7 @@ func briefly(t *testing.T, shapes, subjects string, flags ...string) options {
 	}
 	for i := range o.shapes {
 		s := &o.shapes[i]
-		s.plan.Rate, s.plan.Quiet, s.plan.Conns, s.plan.WebConns = min(s.plan.Rate, 200), min(s.plan.Quiet, 10), min(s.plan.Conns, 5), min(s.plan.WebConns, 5)
+		s.plan.Rate, s.plan.Lasting, s.plan.Conns, s.plan.WebConns = min(s.plan.Rate, 200), min(s.plan.Lasting, 10), min(s.plan.Conns, 5), min(s.plan.WebConns, 5)
 		if s.neighbour != nil {
 			small := *s.neighbour
 			small.Handshakes, small.IdleConns, small.Watches = small.Handshakes/100, small.IdleConns/100, small.Watches/100

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/splitproxy/splitproxy/bench/internal/backend"
@@ -24,6 +25,7 @@ import (
 const (
 	lightBackend  = "light"
 	grpcGoBackend = "grpc-go"
+	plainBackend  = "net/http"
 )
 
 func main() {
@@ -44,23 +46,27 @@ func main() {
 // serveIfChild does not return if the benchmark started this process as a
 // backend, a neighbour or the TCP copy.
 func serveIfChild() {
+	if len(os.Args) < 4 {
+		return
+	}
 	address := func(i int) netip.AddrPort { return netip.MustParseAddrPort(os.Args[i]) }
-	switch {
-	case len(os.Args) == 2 && os.Args[1] == load.NeighbourCommand:
-		fail(load.ServeNeighbour(os.Stdin, os.Stdout))
-	case len(os.Args) >= 4 && os.Args[1] == lightBackend:
+	switch os.Args[1] {
+	case subject.Neighbour:
+		fail(load.ServeNeighbour(address(2)))
+	case plainBackend:
+		fail(backend.Plain(address(2)))
+	case lightBackend:
 		fail(backend.Light(address(2), backendTLS(os.Args[4:])))
-	case len(os.Args) >= 4 && os.Args[1] == grpcGoBackend:
+	case grpcGoBackend:
 		fail(backend.GRPCGo(address(2), backendTLS(os.Args[4:]), os.Args[3] == "true"))
-	case len(os.Args) == 5 && os.Args[1] == string(subject.TCPCopy):
-		if os.Args[4] == string(subject.OneShot) {
+	case string(subject.TCPCopy):
+		if slices.Contains(os.Args, string(subject.OneShot)) {
 			fail(loop.CopyOnce(address(2), address(3)))
 		}
 		fail(loop.Copy(address(2), address(3)))
 	}
 }
 
-// backendTLS returns nil unless args names a certificate.
 func backendTLS(args []string) *tls.Config {
 	if len(args) == 0 {
 		return nil

@@ -15,7 +15,6 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// options are the flags, with their names looked up.
 type options struct {
 	shapes   []shape
 	subjects []subject.Subject

@@ -68,8 +68,6 @@ func (o *options) measure(ctx context.Context, s shape, launcher subject.Launche
 			return nil, err
 		}
 		defer far.Close()
-		// The generator never lets go of its thread, so the link needs others.
-		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2))
 		common.path, common.launcher.Host = *far, path.PodAddress
 	}
 	table, trials := s.table(), o.trials(common)
@@ -87,7 +85,6 @@ func (o *options) measure(ctx context.Context, s shape, launcher subject.Launche
 	return table, nil
 }
 
-// trials returns one for each row of a shape's table.
 func (o *options) trials(common trial) (trials []*trial) {
 	s := common.shape
 	for _, generator := range s.generators {

@@ -11,7 +11,6 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// shape is one kind of load.
 type shape struct {
 	name, title string
 	family      report.Family
@@ -90,7 +89,7 @@ func tailShapes() []shape {
 	burst.rounds, burst.duration = 4, 1500*time.Millisecond // which outlasts it
 	return []shape{
 		quiet, busy,
-		beside("download", "a TLS download", true, load.Plan{WebConns: 1, Exchange: load.Download}),
+		beside("download", "a TLS download", true, load.Plan{Lasting: 1, Exchange: load.Download}),
 		burst,
 		beside("event", "an event to 5,000 watches", false, load.Plan{IdleConns: 5000, Watches: 5000, Publish: true}),
 		argo, users,
@@ -123,8 +122,8 @@ func transferShapes() []shape {
 	near := func(name string, exchange load.Exchange) shape {
 		return shape{
 			name: name, title: "One " + name + " over HTTP/1.1", family: report.Transfer,
-			plan: load.Plan{WebConns: 1, Exchange: exchange}, work: subject.Work{Traffic: subject.Transfer},
-			rounds: 5, duration: 300 * time.Millisecond, generators: []string{ownGenerator}, backend: lightBackend,
+			plan: load.Plan{Lasting: 1, Exchange: exchange}, work: subject.Work{Traffic: subject.Transfer},
+			rounds: 5, duration: 300 * time.Millisecond, generators: []string{ownGenerator}, backend: plainBackend,
 			targets: []report.Target{{Metric: report.Flow, Limit: 0.9, Against: []subject.Kind{subject.HAProxy}}},
 		}
 	}
@@ -142,11 +141,11 @@ func memoryShapes() []shape {
 	holding := func(name, title string, plan load.Plan, targets ...report.Target) shape {
 		s := shape{
 			name: name, title: title, family: report.Memory, plan: plan, work: subject.Work{Traffic: subject.Web}, targets: targets,
-			rounds: 1, duration: 300 * time.Millisecond, generators: []string{ownGenerator}, backend: lightBackend,
+			rounds: 1, duration: 300 * time.Millisecond, generators: []string{ownGenerator}, backend: plainBackend,
 		}
-		if plan.Quiet == 0 {
+		if plan.Lasting == 0 {
 			s.title += ", with 50 calls in flight on one"
-			s.work.Traffic, s.plan.Conns, s.plan.InFlight = subject.Small, 1, 50
+			s.backend, s.work.Traffic, s.plan.Conns, s.plan.InFlight = lightBackend, subject.Small, 1, 50
 		}
 		return s
 	}
@@ -154,13 +153,13 @@ func memoryShapes() []shape {
 	connections := holding("connections-5000", "5,000 HTTP/2 connections", load.Plan{IdleConns: 4999}, under(report.Held, 50))
 	secured := connections.overTLS()
 	secured.targets = []report.Target{{Metric: report.Held}}
-	stalled := holding("stalled-downloads", "500 downloads that are not read", load.Plan{Quiet: 500, Exchange: load.Stalled}, under(report.Each, 256))
+	stalled := holding("stalled-downloads", "500 downloads that are not read", load.Plan{Lasting: 500, Exchange: load.Stalled}, under(report.Each, 256))
 	stalled.backend, stalled.duration = grpcGoBackend, 1500*time.Millisecond
 	return []shape{
 		holding("watches-10000", "10,000 watches on 100 connections", load.Plan{IdleConns: 99, Watches: 10_000}, under(report.Peak, 64), under(report.Idle, 16)),
 		connections, secured,
-		holding("websockets-2000", "2,000 silent WebSockets", load.Plan{Quiet: 2000, Exchange: load.WebSocket}, under(report.Each, 16)),
-		holding("event-streams-2000", "2,000 silent event streams", load.Plan{Quiet: 2000, Exchange: load.EventStream}, under(report.Each, 16)),
+		holding("websockets-2000", "2,000 silent WebSockets", load.Plan{Lasting: 2000, Exchange: load.WebSocket}, under(report.Each, 16)),
+		holding("event-streams-2000", "2,000 silent event streams", load.Plan{Lasting: 2000, Exchange: load.EventStream}, under(report.Each, 16)),
 		stalled, stalled.overTLS(),
 	}
 }
@@ -174,8 +173,9 @@ func (s shape) overTLS() shape {
 	return s
 }
 
-// open counts the things that the shape holds open.
-func (s shape) open() int { return cmp.Or(s.plan.Quiet, s.plan.Watches, s.plan.Conns+s.plan.IdleConns) }
+func (s shape) open() int {
+	return cmp.Or(s.plan.Lasting, s.plan.Watches, s.plan.Conns+s.plan.IdleConns)
+}
 
 // usual reports whether a subject takes part when none is asked for.
 func (s shape) usual(candidate subject.Subject) bool {

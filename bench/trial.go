@@ -18,7 +18,6 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/tap"
 )
 
-// toolPatience keeps a generator that hangs from holding up the run.
 const toolPatience = 30 * time.Second
 
 // trial is one subject under one shape, with a backend and an ingress of its own.
@@ -31,9 +30,8 @@ type trial struct {
 	result   *report.Result
 	broken   bool // it could not be started or measured, and takes no more turns
 
-	backend, proxy, front *subject.Process
-	neighbour             *load.Neighbour
-	target                load.Target
+	backend, proxy, front, neighbour *subject.Process
+	target                           load.Target
 }
 
 func (t *trial) takeTurn(ctx context.Context, round int) {
@@ -61,7 +59,7 @@ func (t *trial) takeTurn(ctx context.Context, round int) {
 
 func (t *trial) start(ctx context.Context) error {
 	err := t.path.Pod.Do(func() (err error) {
-		if t.backend, err = t.launcher.Backend(ctx, t.shape.backend, t.shape.work); err == nil {
+		if t.backend, err = t.launcher.Instrument(ctx, t.shape.backend, t.shape.work); err == nil {
 			t.proxy, err = t.launcher.Start(ctx, t.subject, t.backend.Target.Main, t.shape.work)
 		}
 		return err
@@ -87,7 +85,7 @@ func (t *trial) startIngress(ctx context.Context) (err error) {
 		}
 	}
 	if t.shape.neighbour != nil {
-		if t.neighbour, err = load.StartNeighbour(ctx, t.launcher.Crowded()); err != nil {
+		if t.neighbour, err = t.launcher.Instrument(ctx, subject.Neighbour, subject.Work{}); err != nil {
 			return err
 		}
 	}
@@ -181,16 +179,17 @@ func (t *trial) round(ctx context.Context, sample *report.Sample, profiled bool)
 	measure := func() { err = t.clock(sample, apply, profiled) }
 	if t.neighbour != nil {
 		var neighbourErr error
-		sample.Neighbour, neighbourErr = t.neighbour.Beside(*s.neighbour, t.proxy.Target, s.duration, measure)
+		sample.NeighbourTransfers = s.neighbour.Transfers()
+		sample.Neighbour, neighbourErr = load.Order{Plan: *s.neighbour, Target: t.proxy.Target, Duration: s.duration}.Beside(t.neighbour.Target.Main, measure)
 		return cmp.Or(err, neighbourErr)
 	}
 	if measure(); err != nil || s.family != report.Memory {
 		return err
 	}
 	sample.Open = s.open()
-	// A client that does not read cannot tell that it has been dropped.
-	if sample.Held, err = t.proxy.Memory(); err == nil && sample.Held.Connections < s.plan.Quiet {
-		return fmt.Errorf("it kept only %d connections for %d clients", sample.Held.Connections, s.plan.Quiet)
+	// A client that does not read cannot tell that it has been dropped. Each has one to the backend too.
+	if sample.Held, err = t.proxy.Memory(); err == nil && sample.Held.Connections < 2*s.plan.Lasting {
+		return fmt.Errorf("it kept only %d connections for %d clients", sample.Held.Connections, s.plan.Lasting)
 	}
 	return err
 }

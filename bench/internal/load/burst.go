@@ -3,26 +3,33 @@ package load
 import (
 	"crypto/tls"
 	"net"
-	"time"
 )
 
-// shakeHands makes so many full handshakes at once, and closes each when it is done.
-func shakeHands(count int, target Target) Tally {
-	tally, begin, outcomes := newTally(), time.Now(), make(chan error)
-	for range count {
+// shakeHands makes the plan's full handshakes at once, and closes each when it is done.
+func (g *Generator) shakeHands() {
+	outcomes := make(chan error)
+	for range g.plan.Handshakes {
 		go func() {
-			conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", target.Web.String(), http1TLS)
+			conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", g.target.Web.String(), http1TLS)
 			if err == nil {
 				err = conn.NetConn().Close()
 			}
 			outcomes <- err
 		}()
 	}
-	for range count {
+	for range g.plan.Handshakes {
 		if err := <-outcomes; err != nil {
-			tally.failed("handshake: " + err.Error())
+			g.tally.failed("handshake: " + err.Error())
 		}
 	}
-	tally.Elapsed = time.Since(begin)
-	return tally
+}
+
+// publish sends the plan's event, which every watch must then echo.
+func (g *Generator) publish() {
+	if g.plan.Publish {
+		for c := range g.watches {
+			c.expect(c.request, g.now())
+		}
+		g.clients[0].start(publish, g.now())
+	}
 }

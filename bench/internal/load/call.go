@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/splitproxy/splitproxy/bench/internal/service"
 	"github.com/splitproxy/splitproxy/bench/internal/wire"
 )
 
@@ -15,7 +16,6 @@ import (
 // another call is a wrong body.
 const markSize = 8
 
-// call is one stream.
 type call struct {
 	stream  *wire.Stream
 	client  *h2Client
@@ -59,8 +59,6 @@ func (c *call) Data(data []byte) {
 	}
 }
 
-func (c *call) Ended() {}
-
 func (c *call) Closed(err error) {
 	h, g := c.client, c.client.generator
 	fault := c.replyFault()
@@ -76,7 +74,7 @@ func (c *call) Closed(err error) {
 	now := c.settle(fault)
 	delete(g.watches, c)
 	// When the whole connection fails, fill replaces its calls.
-	if awaited && g.plan.InFlight > 0 && now < g.deadline && h.socket.usable() {
+	if awaited && g.plan.InFlight > 0 && now < g.deadline && h.socket.IsOpen() {
 		h.start(g.plan.Kind, now)
 	}
 }
@@ -86,7 +84,7 @@ func (c *call) replyFault() string {
 	case c.status != "200":
 		return "HTTP " + c.status
 	case c.wrong || len(c.want) > 0:
-		return wrongBody
+		return service.ErrWrongBody.Error()
 	}
 	return ""
 }

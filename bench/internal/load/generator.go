@@ -27,10 +27,8 @@ var (
 	http1TLS, http2TLS = service.TLS("http/1.1"), service.TLS("h2")
 )
 
-// Kind is what one HTTP/2 call is.
 type Kind int
 
-// The kinds of call.
 const (
 	Unary   Kind = iota // a gRPC call
 	Page                // a web request
@@ -38,7 +36,6 @@ const (
 	publish             // has every watch echo again
 )
 
-// Plan describes a load.
 type Plan struct {
 	Kind Kind
 	// Users have a token each. The default is 64.
@@ -50,8 +47,8 @@ type Plan struct {
 	Rate int
 	// WebConns HTTP/1.1 connections keep a request going each.
 	WebConns int
-	// Quiet HTTP/1.1 connections hold one Exchange open each.
-	Quiet    int
+	// Lasting HTTP/1.1 connections hold one Exchange open each. A transfer has one.
+	Lasting  int
 	Exchange Exchange
 	// IdleConns HTTP/2 connections make one call and then stay open.
 	IdleConns int
@@ -60,27 +57,25 @@ type Plan struct {
 	Watches int
 	// Publish begins each run with one event for every watch.
 	Publish bool
-	// Handshakes is a neighbour's whole load: this many at once, none of them resumed.
+	// Handshakes begins each run with this many at once, none of them resumed.
 	Handshakes int
 }
 
-// Transfers reports whether each request moves a file.
 func (p Plan) Transfers() bool { return p.Exchange == Download || p.Exchange == Upload }
 
-// Target is where a load goes.
 type Target struct {
 	// Main takes HTTP/2, and Web takes HTTP/1.1. They may be the same.
 	Main, Web netip.AddrPort
 	TLS       bool
 }
 
-// Generator holds the connections of a plan.
 type Generator struct {
 	plan     Plan
 	target   Target
 	loop     *loop.Loop
 	clients  []*h2Client
 	web      []*webClient
+	lasting  []*lasting
 	idleWeb  []*webClient // at a fixed rate
 	watches  map[*call]bool
 	tally    Tally
@@ -92,10 +87,8 @@ type Generator struct {
 
 	ingress      *ingress
 	requestStart string
-	file         *loop.Pattern
 }
 
-// Open connects to target and opens what the plan holds open.
 func Open(plan Plan, target Target) (*Generator, error) {
 	l, err := loop.New()
 	if err != nil {
@@ -103,22 +96,16 @@ func Open(plan Plan, target Target) (*Generator, error) {
 	}
 	g := &Generator{plan: plan, target: target, loop: l, tally: newTally(), epoch: time.Now(), watches: map[*call]bool{}}
 	g.ingress, g.requestStart = newIngress(target.TLS, cmp.Or(plan.Users, usualUsers)), plan.requestStart()
-	if plan.Exchange == Upload {
-		if g.file, err = loop.NewPattern(service.File); err != nil {
-			l.Close()
-			return nil, err
-		}
-	}
-	for range plan.Quiet {
-		if quiet := (&quietClient{generator: g}); !quiet.start() || !g.await(setupBatch) {
+	for range plan.Lasting {
+		if err := g.begin(); err != nil {
+			g.fail(err)
 			return g, nil
 		}
 	}
 	for i := range plan.WebConns {
 		// A first request keeps the handshakes of both hops out of the measurement.
-		if g.web = append(g.web, &webClient{generator: g}); !plan.Transfers() {
-			g.web[i].send(g.now())
-		}
+		g.web = append(g.web, &webClient{generator: g})
+		g.web[i].send(g.now())
 	}
 	for i := range plan.Conns + plan.IdleConns {
 		g.clients = append(g.clients, &h2Client{generator: g, busy: i < plan.Conns})
@@ -135,13 +122,25 @@ func Open(plan Plan, target Target) (*Generator, error) {
 	return g, nil
 }
 
-// Close drops the connections.
-func (g *Generator) Close() { g.loop.Close() }
+func (g *Generator) Close() {
+	g.loop.Close()
+	g.fail(nil)
+}
+
+// fail ends the lasting exchanges, and counts the cause if there is one.
+func (g *Generator) fail(cause error) {
+	for _, l := range g.lasting {
+		_ = l.Close()
+	}
+	if g.lasting = nil; cause != nil {
+		g.tally.failed("web: " + cause.Error())
+	}
+}
 
 // Run applies the load for duration, and waits for the last reply. A second
 // Run makes the first a warm-up.
 func (g *Generator) Run(duration time.Duration) (Tally, error) {
-	g.tally.Calls, g.tally.BulkBytes = 0, 0
+	g.tally.Calls = 0
 	g.tally.Latency.Reset()
 	begin := g.now()
 	g.deadline = begin + duration
@@ -161,34 +160,19 @@ func (g *Generator) Run(duration time.Duration) (Tally, error) {
 	for _, client := range g.web {
 		client.start()
 	}
-	if g.plan.Publish {
-		for c := range g.watches {
-			c.expect(c.request, g.now())
+	g.shakeHands()
+	g.publish()
+	if g.plan.Transfers() && g.lasting != nil {
+		if err := g.transfer(g.lasting[0]); err != nil {
+			g.fail(err)
 		}
-		g.clients[0].start(publish, g.now())
 	}
 	for !finished() {
 		g.loop.Poll()
 	}
-	if g.plan.Transfers() {
-		g.countTransfer()
-	} else {
-		g.await(0)
-	}
+	g.await(0)
 	g.tally.Elapsed = g.now() - begin
 	return g.tally, nil
-}
-
-// countTransfer waits, if need be, until something has moved.
-func (g *Generator) countTransfer() {
-	const mebibyte = 1 << 20
-	w := g.web[0]
-	for w.countUpload(); g.tally.BulkBytes == 0 && w.awaited; w.countUpload() {
-		if g.loop.Poll(); g.now() > g.deadline+patience {
-			g.loop.Fail(errNoReply)
-		}
-	}
-	g.tally.Calls = (g.tally.BulkBytes + mebibyte - 1) / mebibyte
 }
 
 // startDue is the open loop. A call's latency counts from when it was due, so
@@ -227,19 +211,15 @@ func (g *Generator) now() time.Duration { return time.Since(g.epoch) }
 
 func (g *Generator) running() bool { return g.now() < g.deadline }
 
-// redialer is a client's socket, which is replaced when it has failed.
-type redialer struct{ *loop.Socket }
-
-func (r *redialer) usable() bool { return r.Socket != nil && !r.IsClosed() }
-
-func (r *redialer) dial(g *Generator, address netip.AddrPort, secure *tls.Config) bool {
+// dial counts a failure and returns nil, or returns a socket that lacks its Handler.
+func (g *Generator) dial(address netip.AddrPort, secure *tls.Config) *loop.Socket {
 	socket, err := g.loop.Dial(address)
 	if err != nil {
 		g.tally.failed(err.Error())
-		return false
+		return nil
 	}
-	if r.Socket = socket; g.target.TLS {
+	if g.target.TLS {
 		socket.StartTLS(tls.Client, secure)
 	}
-	return true
+	return socket
 }

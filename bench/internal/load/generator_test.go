@@ -114,11 +114,11 @@ func TestEveryBadReplyIsCounted(t *testing.T) {
 		"changed page":   {web, echo("", flip), "web: wrong body"},
 		"missing page":   {web, http.NotFound, "web: HTTP 404"},
 		"closed":         {web, abort, "web: EOF"},
-		"changed file":   {Plan{WebConns: 1, Exchange: Download}, file(flip), "web: wrong body"},
-		"wrong file":     {Plan{WebConns: 1, Exchange: Download}, echo("", same), "web: wrong body"},
-		"no download":    {Plan{Quiet: 2, Exchange: Stalled}, http.NotFound, "web: HTTP 404"},
-		"no upgrade":     {Plan{Quiet: 2, Exchange: WebSocket}, file(same), "web: HTTP 200"},
-		"no events":      {Plan{Quiet: 2, Exchange: EventStream}, http.NotFound, "web: HTTP 404"},
+		"changed file":   {Plan{Lasting: 1, Exchange: Download}, file(flip), "web: wrong body"},
+		"wrong file":     {Plan{Lasting: 1, Exchange: Download}, echo("", same), "web: wrong body"},
+		"no download":    {Plan{Lasting: 2, Exchange: Stalled}, http.NotFound, "web: HTTP 404"},
+		"no upgrade":     {Plan{Lasting: 2, Exchange: WebSocket}, file(same), "web: HTTP 200"},
+		"no events":      {Plan{Lasting: 2, Exchange: EventStream}, http.NotFound, "web: HTTP 404"},
 		"page, on HTTP2": {Plan{Kind: Page, Conns: 1, InFlight: 2}, echo("", flip), "web: wrong body"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,6 +3,7 @@ package load
 import (
 	"time"
 
+	"github.com/splitproxy/splitproxy/bench/internal/loop"
 	"github.com/splitproxy/splitproxy/bench/internal/service"
 	"github.com/splitproxy/splitproxy/bench/internal/wire"
 )
@@ -10,16 +11,14 @@ import (
 const (
 	host      = "bench.example"
 	userAgent = "splitproxy-bench/1"
-	wrongBody = "wrong body"
 )
 
 var message = service.Message()
 
-// h2Client is one HTTP/2 connection.
 type h2Client struct {
 	generator *Generator
 	busy      bool // keeps the plan's calls in flight
-	socket    redialer
+	socket    *loop.Socket
 	conn      *wire.Conn
 }
 
@@ -35,11 +34,11 @@ func (h *h2Client) fill() {
 // could not dial.
 func (h *h2Client) start(kind Kind, due time.Duration) bool {
 	g := h.generator
-	if !h.socket.usable() {
-		if !h.socket.dial(g, g.target.Main, http2TLS) {
+	if !h.socket.IsOpen() {
+		if h.socket = g.dial(g.target.Main, http2TLS); h.socket == nil {
 			return false
 		}
-		h.conn = wire.Client(h.socket.Socket, h.fill)
+		h.conn = wire.Client(h.socket, h.fill)
 	}
 	c := &call{client: h, kind: kind}
 	c.stream = h.conn.Open(c)

@@ -2,8 +2,6 @@ package load
 
 import (
 	"encoding/base64"
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -43,13 +41,7 @@ func token(user int) string {
 	return base64.RawURLEncoding.EncodeToString(data)
 }
 
-func requestID() (id [32]byte) {
-	var random [16]byte
-	binary.BigEndian.PutUint64(random[:], rand.Uint64())
-	binary.BigEndian.PutUint64(random[8:], rand.Uint64())
-	hex.Encode(id[:], random[:])
-	return id
-}
+func requestID() string { return fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()) }
 
 // user has its headers encoded ahead of time: for a call, a page over HTTP/2, and HTTP/1.1.
 type user struct{ call, page, lines []byte }
@@ -100,12 +92,11 @@ func (in *ingress) block(kind Kind) []byte {
 	if kind == Page {
 		method, rest = "GET", in.someone().page
 	}
-	id := requestID()
 	b := wire.AppendLiteral(in.buffer[:0], ":method", method)
 	b = wire.AppendLiteral(b, ":scheme", in.scheme)
 	b = wire.AppendLiteral(b, ":path", paths[kind])
 	b = wire.AppendLiteral(b, ":authority", host)
-	b = wire.AppendLiteral(b, "x-request-id", string(id[:]))
+	b = wire.AppendLiteral(b, "x-request-id", requestID())
 	if b = append(b, rest...); kind == Unary {
 		b = wire.AppendLiteral(b, "grpc-timeout", timeout())
 	}
@@ -115,9 +106,6 @@ func (in *ingress) block(kind Kind) []byte {
 
 // head completes the start of an HTTP/1.1 head. It is valid until the next request.
 func (in *ingress) head(start string) []byte {
-	id := requestID()
-	b := append(append(in.buffer[:0], start...), idName+": "...)
-	b = append(append(b, id[:]...), "\r\n"...)
-	in.buffer = append(append(b, in.someone().lines...), "\r\n"...)
+	in.buffer = fmt.Appendf(in.buffer[:0], "%s%s: %s\r\n%s\r\n", start, idName, requestID(), in.someone().lines)
 	return in.buffer
 }

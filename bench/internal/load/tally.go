@@ -6,14 +6,12 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
-// Tally is what a generator saw in one round.
 type Tally struct {
 	// Calls and Latency cover the measured calls that succeeded. In a
 	// transfer, each MiB counts as a call.
-	Calls     int
-	Latency   *hdrhistogram.Histogram `json:"-"`
-	BulkBytes int
-	Elapsed   time.Duration
+	Calls   int
+	Latency *hdrhistogram.Histogram `json:"-"`
+	Elapsed time.Duration
 	// Attempts and Errors, by cause, also cover the setup and the warm-up.
 	Attempts int
 	Errors   map[string]int

@@ -2,6 +2,8 @@ package load
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -59,15 +61,13 @@ func Wrk(ctx context.Context, _ string, plan Plan, target Target, duration time.
 }
 
 func headerArgs(grpc bool) []string {
-	id := requestID()
-	args := []string{"-H", idName + ": " + string(id[:])}
+	args := []string{"-H", idName + ": " + requestID()}
 	for _, h := range userHeaders(0, grpc) {
 		args = append(args, "-H", h.name+": "+h.value)
 	}
 	return args
 }
 
-// count runs a tool, and finds its totals in what it prints.
 func count(command *exec.Cmd, calls, failures *regexp.Regexp) (Tally, error) {
 	begin := time.Now()
 	output, err := command.CombinedOutput()
@@ -84,6 +84,53 @@ func count(command *exec.Cmd, calls, failures *regexp.Regexp) (Tally, error) {
 	for _, match := range failures.FindAllSubmatch(output, -1) {
 		n, _ := strconv.Atoi(string(match[failures.SubexpIndex("count")]))
 		tally.Errors[filepath.Base(command.Path)+": "+string(match[failures.SubexpIndex("cause")])] += n
+	}
+	return tally, nil
+}
+
+// Ghz applies the unary calls of a plan with ghz, which checks the status of
+// each reply but not its body. It keeps its input files in dir.
+func Ghz(ctx context.Context, dir string, plan Plan, target Target, duration time.Duration) (Tally, error) {
+	proto, message := filepath.Join(dir, "echo.proto"), filepath.Join(dir, "message")
+	err := errors.Join(
+		os.WriteFile(proto, []byte(service.Proto), 0o600),
+		os.WriteFile(message, service.Message()[service.PrefixSize:], 0o600))
+	if err != nil {
+		return Tally{}, err
+	}
+	command := exec.CommandContext(ctx, "ghz", "--insecure", "--format=json",
+		"--proto="+proto, "--call="+service.Name+".Say",
+		"--binary-file="+message, // spares ghz a template and a JSON parse for each call
+		"--connections="+strconv.Itoa(plan.Conns), "--concurrency="+strconv.Itoa(plan.Conns*plan.InFlight),
+		"--duration="+duration.String(), "--duration-stop=wait", "--timeout="+patience.String(),
+		target.Main.String())
+	command.Env, command.Stderr = append(os.Environ(), "GOGC=800"), os.Stderr
+	output, err := command.Output()
+	if err != nil {
+		return Tally{}, fmt.Errorf("ghz: %w", err)
+	}
+	var report struct {
+		Total   time.Duration
+		Details []struct {
+			Latency time.Duration
+			Status  string
+		}
+	}
+	if err := json.Unmarshal(output, &report); err != nil {
+		return Tally{}, fmt.Errorf("ghz's report: %w", err)
+	}
+	tally := newTally()
+	tally.Elapsed = report.Total
+	for i, call := range report.Details {
+		// ghz starts cold, so the first tenth count for all but latency.
+		if i == len(report.Details)/10 {
+			tally.Latency.Reset()
+		}
+		if call.Status == "OK" {
+			tally.succeeded(call.Latency)
+		} else {
+			tally.failed("gRPC: " + call.Status)
+		}
 	}
 	return tally, nil
 }

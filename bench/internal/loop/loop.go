@@ -22,7 +22,6 @@ import (
 
 const inputSize = 256 << 10
 
-// Loop owns sockets and calls their handlers from Poll.
 type Loop struct {
 	epoll   int
 	ready   map[int32]func(events uint32)
@@ -31,10 +30,8 @@ type Loop struct {
 	input   []byte    // shared by all sockets, so that an idle one holds no buffer
 	records []byte    // the same, before TLS has opened them
 	dirty   []*Socket // have output to write
-	spare   []*Socket
 }
 
-// New returns an empty loop.
 func New() (*Loop, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
@@ -54,7 +51,6 @@ func (l *Loop) Close() {
 	_ = unix.Close(l.epoll)
 }
 
-// Fail closes every socket, and tells its handler why.
 func (l *Loop) Fail(err error) {
 	for _, socket := range slices.Collect(maps.Keys(l.sockets)) {
 		socket.Close(err)
@@ -82,14 +78,13 @@ func (l *Loop) Poll() {
 	}
 }
 
-// flush makes one pass, so that an endless sender cannot starve the readers.
+// flush makes one pass, so that a client that keeps dialling cannot starve the readers.
 func (l *Loop) flush() {
 	sockets := l.dirty
-	l.dirty = l.spare[:0]
+	l.dirty = nil
 	for _, socket := range sockets {
 		socket.write()
 	}
-	l.spare = sockets
 }
 
 // Serve listens on an IPv4 address and polls for ever. It gives each new

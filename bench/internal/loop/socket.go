@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Handler is the protocol on a socket.
 type Handler interface {
 	// Received returns how many bytes it used. The rest is offered again
 	// with the next bytes. data is valid only during the call.
@@ -27,8 +26,6 @@ type Socket struct {
 	fd      int
 	unused  []byte
 	output  []byte
-	written int // of output
-	repeat  repetition
 	session *session // nil in plaintext
 	dirty   bool
 	blocked bool
@@ -76,9 +73,6 @@ func (s *Socket) schedule() {
 	}
 }
 
-// Queued returns the number of bytes that wait for the kernel to take them.
-func (s *Socket) Queued() int { return len(s.output) - s.written + s.repeat.left }
-
 // Close drops the connection and its queued output, and tells the handler why.
 func (s *Socket) Close(err error) {
 	if s.closed {
@@ -93,15 +87,8 @@ func (s *Socket) Close(err error) {
 	}
 }
 
-// StopReading leaves what arrives in the kernel. A reset still closes the socket.
-func (s *Socket) StopReading() {
-	if err := s.loop.watch(unix.EPOLL_CTL_MOD, s.fd, 0); err != nil {
-		s.Close(err)
-	}
-}
-
-// IsClosed reports whether the socket has ended.
-func (s *Socket) IsClosed() bool { return s.closed }
+// IsOpen is false for a nil Socket.
+func (s *Socket) IsOpen() bool { return s != nil && !s.closed }
 
 func (s *Socket) ready(events uint32) {
 	if events&unix.EPOLLOUT != 0 {
@@ -142,30 +129,16 @@ func (s *Socket) write() {
 	if s.dirty = false; s.session != nil && !s.closed {
 		s.session.seal()
 	}
-	if s.closed || s.Queued() == 0 {
+	if s.closed || len(s.output) == 0 {
 		return
 	}
-	if err := s.writeOnce(); err != nil {
-		s.Close(err)
-		return
-	}
-	s.setBlocked(s.Queued() > 0)
-}
-
-func (s *Socket) writeOnce() error {
-	if len(s.output) == 0 {
-		return s.repeat.write(s.fd)
-	}
-	n, errno := transfer(unix.SYS_SENDTO, s.fd, s.output[s.written:])
-	if errno == 0 {
-		s.written += n
+	if n, errno := transfer(unix.SYS_SENDTO, s.fd, s.output); errno == 0 {
+		s.output = append(s.output[:0], s.output[n:]...)
 	} else if errno != unix.EAGAIN {
-		return errno
+		s.Close(errno)
+		return
 	}
-	if s.written >= len(s.output)-s.written {
-		s.output, s.written = append(s.output[:0], s.output[s.written:]...), 0
-	}
-	return nil
+	s.setBlocked(len(s.output) > 0)
 }
 
 func (s *Socket) setBlocked(blocked bool) {

@@ -25,10 +25,8 @@ const (
 	clientAddress = "192.0.2.2"
 )
 
-// PodAddress is the pod's end of the link.
 var PodAddress = netip.MustParseAddr("192.0.2.1")
 
-// Path is a pod and a distant client.
 type Path struct{ Pod, Client End }
 
 // End is a network namespace. The zero End is the benchmark's own.

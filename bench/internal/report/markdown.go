@@ -23,7 +23,6 @@ func details(shapes []*Shape) (text string) {
 	return text
 }
 
-// Preamble says what ran where, and what could not.
 func (r *Report) Preamble() string {
 	text := r.Setting + "\n\n"
 	if len(r.Missing) > 0 {
@@ -37,7 +36,6 @@ type column struct {
 	cell  func(*Result) string
 }
 
-// Markdown returns the shape's table, and each subject's commonest error.
 func (s *Shape) Markdown() string {
 	columns := s.columns()
 	rows := make([][]string, 1+len(s.Results))
@@ -62,7 +60,7 @@ func (s *Shape) columns() []column {
 	columns := []column{{"Subject", func(r *Result) string { return plain(r.Subject) }}}
 	add := func(metrics ...Metric) {
 		for _, m := range metrics {
-			if s.has(m) {
+			if len(s.where(func(r *Result) bool { return !math.IsNaN(m.value(r)) })) > 0 {
 				columns = append(columns, column{m.name + ", " + m.unit, func(r *Result) string { return number(m.value(r)) }})
 			}
 		}

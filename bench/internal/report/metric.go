@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
@@ -117,8 +116,4 @@ func (m Metric) ratio(ours, theirs *Result) spread {
 		return rounds
 	}
 	return summarise([]float64{m.value(ours) / m.value(theirs)})
-}
-
-func (s *Shape) has(m Metric) bool {
-	return slices.ContainsFunc(s.Results, func(r *Result) bool { return !math.IsNaN(m.value(r)) })
 }

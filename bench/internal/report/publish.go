@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -14,7 +15,8 @@ const (
 	headlineIntro = "Latency is behind nginx, over that with no sidecar, ± the noise. CPU is for one request, under the less favourable generator (`make bench-docs`).\n\n"
 )
 
-// Write puts results.json, results.md and latency.png in dir.
+var cellBorder = regexp.MustCompile(` +\| `)
+
 func (r *Report) Write(dir string) error {
 	encoded, err := json.MarshalIndent(r, "", "  ")
 	if err := errors.Join(err, os.MkdirAll(dir, 0o755)); err != nil {
@@ -51,24 +53,14 @@ func (r *Report) Publish(root string) error {
 
 // headline keeps the old rows of a family that did not run.
 func (r *Report) headline(old string) string {
-	rows, changed := [][]string{{"Figure", "splitproxy, µs", "Best peer, µs", "To that peer", "Target"}}, false
+	rows := [][]string{{"Figure", "splitproxy, µs", "Best peer, µs", "To that peer", "Target"}}
 	for _, f := range []Family{Tail, Cost} {
-		if len(r.family(f)) > 0 {
-			rows, changed = append(rows, r.headlineRows(f)...), true
-			continue
-		}
+		rows = append(rows, r.headlineRows(f)...)
 		for line := range strings.Lines(old) {
-			if strings.HasPrefix(line, "| "+headlineLabels[f]) {
-				cells := strings.Split(strings.Trim(line, "| \n"), " | ")
-				for i := range cells {
-					cells[i] = strings.TrimSpace(cells[i])
-				}
-				rows = append(rows, cells)
+			if len(r.family(f)) == 0 && strings.HasPrefix(line, "| "+headlineLabels[f]) {
+				rows = append(rows, cellBorder.Split(strings.Trim(line, "| \n"), -1))
 			}
 		}
-	}
-	if !changed {
-		return old
 	}
 	return headlineIntro + table(rows)
 }

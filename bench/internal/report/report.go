@@ -11,7 +11,6 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// Report is one run of the benchmark.
 type Report struct {
 	// Setting names the machine.
 	Setting string
@@ -19,10 +18,8 @@ type Report struct {
 	Shapes  []*Shape
 }
 
-// Family is a set of shapes that ask the same question.
 type Family string
 
-// The families.
 const (
 	Tail     Family = "tail"     // the latency that a sidecar adds behind nginx
 	Cost     Family = "cpu"      // the CPU for a request
@@ -33,7 +30,6 @@ const (
 // Families are in the order of a run.
 var Families = []Family{Tail, Cost, Transfer, Memory}
 
-// Shape is one kind of load, applied to several subjects.
 type Shape struct {
 	Name, Title, Method string
 	Family              Family
@@ -76,22 +72,20 @@ type Round struct {
 	EachKiB float64 `json:",omitempty"`
 }
 
-// Sample is what one round saw.
 type Sample struct {
 	load.Tally
-	Neighbour  load.Tally
-	CPU        time.Duration
-	Idle, Held subject.Memory
+	Neighbour          load.Tally
+	NeighbourTransfers bool
+	CPU                time.Duration
+	Idle, Held         subject.Memory
 	// Open counts the things that were held.
 	Open int
 }
 
-// NewResult returns a result with no rounds.
 func NewResult(name, generator string, kind subject.Kind) *Result {
 	return &Result{Subject: name, Generator: generator, Kind: kind, Errors: map[string]int{}, latency: load.NewHistogram()}
 }
 
-// Add records a round.
 func (r *Result) Add(s Sample) {
 	const mebibyte = 1 << 20
 	r.AddErrors(s.Tally, s.Neighbour)
@@ -100,8 +94,8 @@ func (r *Result) Add(s Sample) {
 	if s.Calls > 0 {
 		round.Rate, round.CPU = float64(s.Calls)/s.Elapsed.Seconds(), s.CPU.Seconds()*1e6/float64(s.Calls)
 	}
-	if seconds := s.Neighbour.Elapsed.Seconds(); s.Neighbour.BulkBytes > 0 {
-		round.NeighbourRate = float64(s.Neighbour.BulkBytes) / mebibyte / seconds
+	if seconds := s.Neighbour.Elapsed.Seconds(); s.NeighbourTransfers {
+		round.NeighbourRate = float64(s.Neighbour.Calls) / seconds
 	} else {
 		round.NeighbourTime = seconds * 1000
 	}
@@ -122,12 +116,10 @@ func (r *Result) AddErrors(tallies ...load.Tally) {
 	}
 }
 
-// Abandon records why the subject could not be measured.
 func (r *Result) Abandon(cause error) {
 	r.Errors[cause.Error()]++
 }
 
-// Failures counts the calls that failed.
 func (r *Result) Failures() (total int) {
 	for _, count := range r.Errors {
 		total += count

@@ -7,7 +7,6 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/subject"
 )
 
-// Summaries has a section for each family that ran.
 func (r *Report) Summaries() (text string) {
 	for _, f := range Families {
 		if summary := r.summary(f); summary != "" {
@@ -31,7 +30,6 @@ func (r *Report) summary(f Family) string {
 	return verdicts(shapes)
 }
 
-// addedLatency sets the floor's noise beside each figure.
 func addedLatency(shapes []*Shape) string {
 	rows := [][]string{{"Shape", "Floor's p99 µs", "Added p50 µs", "Added p99 µs", "Added p99.9 µs", "Samples"}}
 	for _, s := range shapes {

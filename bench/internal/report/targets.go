@@ -15,7 +15,6 @@ type Target struct {
 	Against []subject.Kind
 }
 
-// The verdicts.
 const (
 	met        = "met"
 	tie        = "tie"
@@ -24,7 +23,6 @@ const (
 	unmeasured = "not measured"
 )
 
-// judgement is a target applied to one result.
 type judgement struct {
 	Target
 	ours, rival *Result

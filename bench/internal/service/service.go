@@ -2,7 +2,7 @@
 package service
 
 import (
-	"bytes"
+	"crypto/tls"
 	"encoding/binary"
 	"math/rand/v2"
 )
@@ -15,7 +15,7 @@ service Echo { rpc Say(Message) returns (Message); }`
 
 // Request paths. Say echoes a message. Watch does too, and again at each call of
 // Publish. PagePath serves Page, and FilePath serves or takes FileSize bytes of
-// File. SocketPath and EventsPath send Greeting and then stay open.
+// File. SocketPath and EventsPath send one message and then stay open.
 const (
 	Name        = "bench.Echo"
 	SayPath     = "/" + Name + "/Say"
@@ -34,12 +34,12 @@ const FileSize = 1 << 40
 const (
 	SocketKey    = "dGhlIHNhbXBsZSBub25jZQ=="
 	SocketAccept = "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
-	Greeting     = "hello"
-	ClientFrame  = "\x81\x85\x00\x00\x00\x00" + Greeting
-	ServerFrame  = "\x81\x05" + Greeting
+	ClientFrame  = "\x81\x85\x00\x00\x00\x00hello"
+	ServerFrame  = "\x81\x05hello"
 )
 
-// PrefixSize is the size of gRPC's prefix to a message.
+const Event = "data: hello\n\n"
+
 const PrefixSize = 5
 
 // The fixed replies, which nothing may change.
@@ -48,24 +48,6 @@ var (
 	// File repeats to make a file of any size. No buffer's size divides its own.
 	File = noise(1<<20 - 1)
 )
-
-// Body checks bytes, as they arrive, against a pattern that repeats.
-type Body struct {
-	Pattern []byte
-	Left    int // bytes still to come
-	Wrong   bool
-	offset  int
-}
-
-// Read takes the next bytes.
-func (b *Body) Read(data []byte) {
-	b.Left -= len(data)
-	for b.Wrong = b.Wrong || b.Left < 0; len(data) > 0 && !b.Wrong; {
-		n := min(len(data), len(b.Pattern)-b.offset)
-		b.Wrong = !bytes.Equal(data[:n], b.Pattern[b.offset:][:n])
-		data, b.offset = data[n:], (b.offset+n)%len(b.Pattern)
-	}
-}
 
 // Message returns a Message with 100 bytes of data, after gRPC's prefix.
 func Message() []byte {
@@ -84,3 +66,20 @@ func noise(size int) []byte {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	return data
 }
+
+// TLS returns the settings of the generator and the backends, which offer the
+// given protocols. They hold every subject to the same version and key exchange,
+// and fill their records as nginx does.
+func TLS(protocols ...string) *tls.Config {
+	return &tls.Config{
+		NextProtos:                  protocols,
+		MinVersion:                  tls.VersionTLS13,
+		CurvePreferences:            []tls.CurveID{tls.X25519},
+		DynamicRecordSizingDisabled: true,
+		InsecureSkipVerify:          true, // the run makes its own certificate
+	}
+}
+
+// OpenSSL is a configuration that holds a program built on OpenSSL to the same
+// key exchange. A system may prefer one that costs far more.
+const OpenSSL = "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls\n[tls]\nGroups = X25519\n"

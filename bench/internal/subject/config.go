@@ -22,13 +22,11 @@ const (
 	Mixed    Traffic = "mixed"    // gRPC and web
 )
 
-// IsWeb reports whether the traffic has no gRPC.
 func (t Traffic) IsWeb() bool { return t != Small && t != Mixed }
 
 // IsBrief reports whether each connection carries one request.
 func (t Traffic) IsBrief() bool { return t == OneShot || t == Closing }
 
-// Work is what a subject has to do.
 type Work struct {
 	Traffic Traffic
 	// TLS is on both hops.
@@ -37,7 +35,6 @@ type Work struct {
 	RSA bool
 }
 
-// Route is how the ingress reaches a subject.
 type Route struct {
 	// OnePool takes both protocols to the main port. Otherwise each has its own pool and port.
 	OnePool bool
@@ -50,7 +47,6 @@ var configFiles embed.FS
 
 var configs = template.Must(template.ParseFS(configFiles, "config/*"))
 
-// site is what a template may use.
 type site struct {
 	// Main and Web are where to listen. Only nginx and splitproxy use Web.
 	Main, Web netip.AddrPort

@@ -20,6 +20,9 @@ import (
 	"github.com/splitproxy/splitproxy/bench/internal/load"
 )
 
+// Neighbour names the instrument that runs only while its core is idle.
+const Neighbour = "neighbour"
+
 // Launcher starts processes, each in a directory of its own under Dir.
 type Launcher struct {
 	Dir string
@@ -31,7 +34,6 @@ type Launcher struct {
 	Profiles bool
 }
 
-// Start runs a subject in front of backend.
 func (l Launcher) Start(ctx context.Context, s Subject, backend netip.AddrPort, work Work) (*Process, error) {
 	if s.Kind == Direct {
 		return &Process{Target: load.Target{Main: backend, Web: backend, TLS: work.TLS}}, nil
@@ -78,23 +80,24 @@ func (l Launcher) settings(kind Kind, at site) []string {
 	return env
 }
 
-// Backend runs this program again, as the backend of the given name.
-func (l Launcher) Backend(ctx context.Context, name string, work Work) (*Process, error) {
+// Instrument runs this program again, as the backend or the neighbour of the given name.
+func (l Launcher) Instrument(ctx context.Context, name string, work Work) (*Process, error) {
 	self, selfErr := os.Executable()
 	at, err := l.newSite(netip.AddrPort{}, work)
 	if err := errors.Join(selfErr, err); err != nil {
 		return nil, err
 	}
 	at.Web = at.Main
-	c := command{name: name + " backend", cores: l.BackendCores, site: at, args: []string{self, name, at.Main.String(), strconv.FormatBool(l.Crowded())}}
+	crowded := l.LoadCores != ""
+	c := command{name: name, cores: l.BackendCores, site: at, args: []string{self, name, at.Main.String(), strconv.FormatBool(crowded)}}
 	if work.TLS {
 		c.args = append(c.args, at.Certificate)
 	}
+	if name == Neighbour && crowded {
+		c.cores, c.args = l.LoadCores, append([]string{"chrt", "--idle", "0"}, c.args...)
+	}
 	return c.start(ctx, l.Dir)
 }
-
-// Crowded reports whether the instruments are confined to their own cores.
-func (l Launcher) Crowded() bool { return l.LoadCores != "" }
 
 // Ingress runs nginx in front of sidecar. Its own clients speak plaintext.
 func (l Launcher) Ingress(ctx context.Context, nginx Subject, sidecar load.Target, route Route) (*Process, error) {

@@ -24,7 +24,6 @@ type Memory struct {
 	Connections int
 }
 
-// Total is all that is held now.
 func (m Memory) Total() int { return m.Resident + m.Kernel }
 
 // Memory fails if the process has exited.

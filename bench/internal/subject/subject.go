@@ -16,7 +16,6 @@ import (
 // Kind is a program, in one of its modes.
 type Kind string
 
-// The kinds of subject.
 const (
 	Direct      Kind = "direct"
 	TCPCopy     Kind = "tcp-copy"
@@ -30,10 +29,8 @@ const (
 // All lists the kinds in the order of the tables.
 var All = []Kind{Direct, TCPCopy, Splitproxy, MessageMode, HAProxy, Nghttpx, Nginx}
 
-// Peers are the other proxies.
 var Peers = []Kind{HAProxy, Nghttpx, Nginx}
 
-// IsOurs reports whether the kind is a mode of splitproxy.
 func (k Kind) IsOurs() bool { return k == Splitproxy || k == MessageMode }
 
 // peer says how to find and run another proxy. Its configuration file follows args.
@@ -48,10 +45,8 @@ var peers = map[Kind]peer{
 	Nginx:   {"nginx", "nginx", "-v", "nginx.conf", []string{"-p", ".", "-e", "stderr", "-c"}},
 }
 
-// ErrMissing marks a peer that is not installed.
 var ErrMissing = errors.New("not on PATH")
 
-// Subject is one row of a table.
 type Subject struct {
 	Name string
 	Kind Kind

@@ -10,13 +10,11 @@ import (
 	"sync/atomic"
 )
 
-// Tap relays connections to a server.
 type Tap struct {
 	*net.TCPListener
 	Handshakes, Resumed atomic.Int64
 }
 
-// Start relays until Close.
 func Start(server netip.AddrPort) (*Tap, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
@@ -31,7 +29,6 @@ func Start(server netip.AddrPort) (*Tap, error) {
 	return t, nil
 }
 
-// Address is where the tap listens.
 func (t *Tap) Address() netip.AddrPort { return netip.MustParseAddrPort(t.Addr().String()) }
 
 func (t *Tap) relay(client net.Conn, address netip.AddrPort) {

@@ -1,7 +1,7 @@
-// Package wire is as much HTTP as the generator and the light backend need,
-// with real flow control and no allocation to parse a frame. It shares no code with
+// Package wire is as much HTTP/2 as the generator and the light backend need,
+// with no allocation to parse a frame. It shares no code with
 // the proxy, so that a fault in one does not hide in the other. It trusts its
-// peer, and is not for use outside the benchmark.
+// peer, takes no padding, and is not for use outside the benchmark.
 package wire
 
 import (
@@ -23,7 +23,6 @@ const (
 	connWindow      = 1 << 30
 )
 
-// Conn is either end of an HTTP/2 connection.
 type Conn struct {
 	socket  *loop.Socket
 	accept  func(*Stream) Handler // nil on a client
@@ -36,11 +35,10 @@ type Conn struct {
 	blockEnds bool    // the block ends its stream
 	received  int     // bytes for which the peer has no new credit yet
 
-	encoder       *hpack.Encoder
-	block         bytes.Buffer
-	window        int
-	initialWindow int
-	waiting       []*Stream // for a window
+	encoder *hpack.Encoder
+	block   bytes.Buffer
+	window  int
+	waiting []frame // for the window
 }
 
 // Client speaks as a client on socket, and calls closed when it has ended. As
@@ -61,7 +59,7 @@ func Server(socket *loop.Socket, accept func(*Stream) Handler) *Conn {
 }
 
 func newConn(socket *loop.Socket) *Conn {
-	c := &Conn{socket: socket, streams: map[uint32]*Stream{}, window: defaultWindow, initialWindow: defaultWindow}
+	c := &Conn{socket: socket, streams: map[uint32]*Stream{}, window: defaultWindow}
 	c.encoder = hpack.NewEncoder(&c.block)
 	c.decoder = hpack.NewDecoder(tableSize, func(field hpack.HeaderField) {
 		if c.decoding != nil {
@@ -76,14 +74,13 @@ func newConn(socket *loop.Socket) *Conn {
 	socket.Handler = c
 	setting := []byte{0, byte(http2.SettingInitialWindowSize)}
 	c.frame(http2.FrameSettings, 0, 0, binary.BigEndian.AppendUint32(setting, streamWindow))
-	c.numberFrame(http2.FrameWindowUpdate, 0, connWindow-defaultWindow)
+	c.grant(connWindow - defaultWindow)
 	return c
 }
 
-// Received handles each whole frame in data.
 func (c *Conn) Received(data []byte) int {
 	rest := data
-	for len(rest) >= frameHeaderSize && !c.socket.IsClosed() {
+	for len(rest) >= frameHeaderSize && c.socket.IsOpen() {
 		end := frameHeaderSize + int(binary.BigEndian.Uint32(rest)>>8)
 		if end > len(rest) {
 			break
@@ -94,11 +91,12 @@ func (c *Conn) Received(data []byte) int {
 		}
 		rest = rest[end:]
 	}
-	c.sendWaiting()
+	for len(c.waiting) > 0 && c.trySend(c.waiting[0]) {
+		c.waiting = c.waiting[1:]
+	}
 	return len(data) - len(rest)
 }
 
-// Closed fails every open stream.
 func (c *Conn) Closed(err error) {
 	for _, s := range c.streams {
 		s.close(err)
@@ -116,10 +114,9 @@ func (c *Conn) handle(kind http2.FrameType, flags http2.Flags, id uint32, payloa
 	case http2.FrameHeaders:
 		if c.accept != nil && id > c.lastID {
 			c.lastID = id
-			s = c.open(nil)
-			s.handler = c.accept(s)
+			s = &Stream{conn: c, id: id}
+			s.handler, c.streams[id] = c.accept(s), s
 		}
-		payload = unpadded(flags, payload)
 		if flags.Has(http2.FlagHeadersPriority) {
 			payload = payload[5:]
 		}
@@ -133,10 +130,8 @@ func (c *Conn) handle(kind http2.FrameType, flags http2.Flags, id uint32, payloa
 			s.close(fmt.Errorf("RST_STREAM %v", http2.ErrCode(binary.BigEndian.Uint32(payload))))
 		}
 	case http2.FrameWindowUpdate:
-		if credit := int(binary.BigEndian.Uint32(payload)); id == 0 {
-			c.window += credit
-		} else if s != nil {
-			s.window += credit
+		if id == 0 {
+			c.window += int(binary.BigEndian.Uint32(payload))
 		}
 	case http2.FrameSettings:
 		if !flags.Has(http2.FlagSettingsAck) {
@@ -158,17 +153,17 @@ func (c *Conn) handle(kind http2.FrameType, flags http2.Flags, id uint32, payloa
 // No stream carries enough to need any of its own.
 func (c *Conn) handleData(s *Stream, flags http2.Flags, payload []byte) {
 	if c.received += len(payload); c.received >= connWindow/4 {
-		c.numberFrame(http2.FrameWindowUpdate, 0, c.received)
+		c.grant(c.received)
 		c.received = 0
 	}
 	if s == nil {
 		return
 	}
-	if data := unpadded(flags, payload); len(data) > 0 {
-		s.handler.Data(data)
+	if len(payload) > 0 {
+		s.handler.Data(payload)
 	}
 	if flags.Has(http2.FlagDataEndStream) {
-		s.peerEnded()
+		s.close(nil)
 	}
 }
 
@@ -177,32 +172,44 @@ func (c *Conn) handleBlock(flags http2.Flags, fragment []byte) error {
 		return err
 	}
 	if c.decoding != nil && c.blockEnds {
-		c.decoding.peerEnded()
+		c.decoding.close(nil)
 	}
 	return c.decoder.Close()
 }
 
 func (c *Conn) handleSettings(payload []byte) {
 	for ; len(payload) >= 6; payload = payload[6:] {
-		value := binary.BigEndian.Uint32(payload[2:])
-		switch http2.SettingID(binary.BigEndian.Uint16(payload)) {
-		case http2.SettingHeaderTableSize:
-			c.encoder.SetMaxDynamicTableSizeLimit(value)
-		case http2.SettingInitialWindowSize:
-			for _, s := range c.streams {
-				s.window += int(value) - c.initialWindow
-			}
-			c.initialWindow = int(value)
+		if http2.SettingID(binary.BigEndian.Uint16(payload)) == http2.SettingHeaderTableSize {
+			c.encoder.SetMaxDynamicTableSizeLimit(binary.BigEndian.Uint32(payload[2:]))
 		}
 	}
 	c.frame(http2.FrameSettings, http2.FlagSettingsAck, 0, nil)
 }
 
-func unpadded(flags http2.Flags, payload []byte) []byte {
-	if flags.Has(http2.FlagDataPadded) {
-		return payload[1 : len(payload)-int(payload[0])]
+type frame struct {
+	kind    http2.FrameType
+	flags   http2.Flags
+	id      uint32
+	payload []byte
+}
+
+// sendInTurn keeps the frames of streams in order while the window is shut.
+func (c *Conn) sendInTurn(f frame) {
+	if len(c.waiting) > 0 || !c.trySend(f) {
+		f.payload = bytes.Clone(f.payload)
+		c.waiting = append(c.waiting, f)
 	}
-	return payload
+}
+
+func (c *Conn) trySend(f frame) bool {
+	if f.kind == http2.FrameData {
+		if len(f.payload) > c.window {
+			return false
+		}
+		c.window -= len(f.payload)
+	}
+	c.frame(f.kind, f.flags, f.id, f.payload)
+	return true
 }
 
 func (c *Conn) frame(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
@@ -214,8 +221,6 @@ func (c *Conn) frame(kind http2.FrameType, flags http2.Flags, id uint32, payload
 	c.socket.Send(payload)
 }
 
-func (c *Conn) numberFrame(kind http2.FrameType, id uint32, number int) {
-	var payload [4]byte
-	binary.BigEndian.PutUint32(payload[:], uint32(number))
-	c.frame(kind, 0, id, payload[:])
+func (c *Conn) grant(credit int) {
+	c.frame(http2.FrameWindowUpdate, 0, 0, binary.BigEndian.AppendUint32(nil, uint32(credit)))
 }
