@@ -15,15 +15,17 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/pool/*.go", "**/proxy/internal/{poison,poll,stream,budget,grpcwire}/*.go", "**/internal/proxyheader/*.go", "!$test"]
+          files: ["**/pool/*.go", "**/proxy/internal/{panics,poison,poll,stream,budget,grpcwire}/*.go", "**/internal/proxyheader/*.go", "!$test"]
           allow:
+            - github.com/splitproxy/splitproxy/proxy/internal/panics
             - github.com/splitproxy/splitproxy/proxy/internal/poison
           deny:
-            - {pkg: github.com/splitproxy/splitproxy, desc: this package imports nothing of ours but poison}
+            - {pkg: github.com/splitproxy/splitproxy, desc: this package imports nothing of ours but panics and poison}
         socket:
           list-mode: lax
           files: ["**/proxy/internal/socket/*.go", "!$test"]
           allow:
+            - github.com/splitproxy/splitproxy/proxy/internal/panics
             - github.com/splitproxy/splitproxy/proxy/internal/poison
             - github.com/splitproxy/splitproxy/proxy/internal/poll
           deny:
@@ -34,6 +36,7 @@ linters:
           allow:
             - github.com/splitproxy/splitproxy/proxy/internal/budget
             - github.com/splitproxy/splitproxy/proxy/internal/link
+            - github.com/splitproxy/splitproxy/proxy/internal/panics
             - github.com/splitproxy/splitproxy/proxy/internal/poll
             - github.com/splitproxy/splitproxy/proxy/internal/socket
             - github.com/splitproxy/splitproxy/proxy/internal/stream
@@ -51,6 +54,7 @@ linters:
             - github.com/splitproxy/splitproxy/proxy/internal/h1
             - github.com/splitproxy/splitproxy/proxy/internal/h2
             - github.com/splitproxy/splitproxy/proxy/internal/link
+            - github.com/splitproxy/splitproxy/proxy/internal/panics
             - github.com/splitproxy/splitproxy/proxy/internal/poll
             - github.com/splitproxy/splitproxy/proxy/internal/socket
             - github.com/splitproxy/splitproxy/proxy/internal/stream
@@ -66,6 +70,7 @@ linters:
             - github.com/splitproxy/splitproxy/proxy/internal/grpcwire
             - github.com/splitproxy/splitproxy/proxy/internal/observe
             - github.com/splitproxy/splitproxy/proxy/internal/origin
+            - github.com/splitproxy/splitproxy/proxy/internal/panics
             - github.com/splitproxy/splitproxy/proxy/internal/poll
             - github.com/splitproxy/splitproxy/proxy/internal/socket
             - github.com/splitproxy/splitproxy/proxy/internal/stream

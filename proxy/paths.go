@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"net"
-	"net/netip"
 	"slices"
 	"syscall"
 	"time"
@@ -80,27 +78,26 @@ func (paths *paths) close() {
 	}
 }
 
-// chooseRoute gives a client, once for its connection, what selects its pools.
-func (p *Proxy) chooseRoute(client *origin.Client, conn net.Conn) {
-	if peer, _ := netip.ParseAddr(client.IP); peer.IsValid() {
-		client.Source = backend.Source(peer, conn)
+// identify gives a client, once for its connection, what selects its pools.
+func (p *Proxy) identify(client *origin.Client, sock *socket.Conn) *backend.Session {
+	route := backend.Route{Source: backend.Source(client.Addr, sock.Conn)}
+	route.Worker, _ = sock.Worker()
+	if client.TLSInFront && p.config.FollowBackend { // or the server would redirect it for ever
+		route.Version = backend.SomeTLS
 	}
-	secure, ok := conn.(*tls.Conn)
-	if !ok {
-		if client.TLSInFront && p.config.FollowBackend { // or the server would redirect it for ever
-			client.Version = backend.SomeTLS
+	if sock.Secure() {
+		state := sock.TLS.ConnectionState()
+		if len(state.VerifiedChains) > 0 {
+			client.Identify(state.PeerCertificates[0].Raw)
 		}
-		return
-	}
-	state := secure.ConnectionState()
-	if len(state.VerifiedChains) > 0 {
-		client.Identify(state.PeerCertificates[0].Raw)
-	}
-	if p.config.FollowBackend {
-		if client.Version = state.Version; state.Version == tls.VersionTLS12 {
-			client.Cipher = state.CipherSuite
+		if p.config.FollowBackend {
+			route.Version = state.Version
+		}
+		if route.Version == tls.VersionTLS12 {
+			route.Cipher = state.CipherSuite
 		}
 	}
+	return p.paths.pools.NewSession(route)
 }
 
 func (p *Proxy) poolFor(to *endpoint, route backend.Route, protocol string, counters observe.Pool) backend.Config {

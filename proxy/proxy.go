@@ -105,7 +105,7 @@ func New(config Config) (*Proxy, error) {
 func (p *Proxy) newFront() *front.Front {
 	c := &p.config
 	return front.New(front.Config{
-		Budget: p.budget, Observer: p.observer, Route: p.route, Describe: p.chooseRoute, MakeRoom: p.makeRoom,
+		Budget: p.budget, Observer: p.observer, Route: p.route, Identify: p.identify, MakeRoom: p.makeRoom,
 		TLS: p.tls, HTTP1TLS: p.http1TLS, HTTP2Ciphers: aeadCiphers, WantsCertificates: c.GetClientCAs != nil,
 		MaxConnections: p.limits.MaxConnections, SpareConnections: p.limits.SpareConnections, HeaderTimeout: c.HeaderTimeout,
 		TrustedProxies: c.TrustedProxies, AcceptProxyHeader: c.AcceptProxyHeader, RequireProxyHeader: c.RequireProxyHeader,

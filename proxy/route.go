@@ -15,11 +15,9 @@ import (
 )
 
 // route chooses the way for one request, whichever codec has read it.
-func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request, client *origin.Client, session *backend.Session) {
+func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request, client *origin.Client, session *backend.Session) (web bool) {
 	head, paths := request.Head, p.paths
-	via := backend.Route{Source: client.Source, Version: client.Version, Cipher: client.Cipher, Worker: client.Worker}
-	h2c, web := session.Via(paths.pools, via)
-	route := relay.Route{Lane: &paths.web, Pool: web, Client: client, Protocol: protocolOf(head)}
+	route := relay.Route{Lane: &paths.web, Client: client, Protocol: protocolOf(head)}
 	translating := paths.translator != nil
 	switch {
 	case client.Misdirected(head): // not a fault, which a gRPC-Web caller would get as a 200
@@ -27,9 +25,9 @@ func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request
 	case head.Method == http.MethodConnect && route.Protocol != observe.WebSocket:
 		route.Refusal = fault.NoTunnels
 	case route.Protocol == observe.GRPC && head.Version == stream.HTTP2:
-		route.Lane, route.Pool = &paths.grpc, h2c
+		route.Lane, route.Pool = &paths.grpc, session.GRPC()
 		if paths.messages != nil {
-			route.Pool = paths.messages.Toward(h2c)
+			route.Pool = paths.messages.Toward(route.Pool)
 		}
 	case route.Protocol == observe.GRPC:
 		p.observer.Hint(observe.GRPCOverHTTP1)
@@ -37,21 +35,22 @@ func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request
 	case p.config.RedirectToTLS && !client.UsedTLS():
 		route.Answer = redirectToTLS(head)
 	case isConnectStream(head):
-		route.Lane, route.Pool = &paths.connect, session.ForConnect(via, head)
+		route.Lane, route.Pool = &paths.connect, session.Connect(head)
 	case translating && grpcweb.IsPreflight(head):
 		if route.Answer = paths.translator.Preflight(head); route.Answer == nil {
 			route.Refusal = fault.ForeignOrigin
 		}
 	case translating && grpcweb.IsCall(head):
-		route.Lane, route.Pool = &paths.translated, h2c
+		route.Lane, route.Pool = &paths.translated, session.GRPC()
 		s = paths.translator.Translate(b, s, head)
-	case head.Length >= backend.LargeUpload:
-		route.Pool = session.ForUpload(paths.pools, via, head)
+	default:
+		route.Pool, web = session.Web(head), true
 	}
 	if p.config.RedirectToTLS && !client.UsedTLS() && route.Answer == nil && route.Refusal == nil {
 		route.Refusal = fault.WantsTLS
 	}
 	p.relay.Start(b, s, request, route)
+	return web
 }
 
 func protocolOf(head *stream.Head) observe.Protocol {

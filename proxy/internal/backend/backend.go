@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -35,11 +36,10 @@ func (c *Config) ended(err error, unproven bool) {
 
 // guard makes a panic on a pool's goroutine the error of one request.
 func (c *Config) guard(f func()) error {
-	crash := socket.Guard(f)
-	if crash == nil {
-		return nil
+	crash := panics.Guard(f)
+	if crash != nil {
+		c.ended(crash, false)
 	}
-	c.ended(crash, false)
 	return crash
 }
 

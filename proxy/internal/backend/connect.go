@@ -50,10 +50,11 @@ func soundOut(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	sock.Detach()
 	defer func() { _ = sock.Close() }()
 	transport := http.Transport{
 		Protocols:   new(http.Protocols),
-		DialContext: func(context.Context, string, string) (net.Conn, error) { return sock, nil },
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return sock.NetConn(), nil },
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true) // any TLS is the socket's
 	conn, err := transport.NewClientConn(ctx, "http", "localhost:80")

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/splitproxy/splitproxy/internal/address"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
 
@@ -21,17 +22,18 @@ var errNoSource = errors.New("the pod has no address but loopback, and a client 
 // Source returns where a connection for a client must come from. Servers keep some
 // things for loopback, or for 127.0.0.1 alone, and the sidecar must not lend either.
 // If a PROXY header has named the peer, it and the socket's must both be on loopback.
-func Source(peer netip.Addr, client net.Conn) netip.Addr {
-	remote, overTCP := client.RemoteAddr().(*net.TCPAddr)
-	switch {
-	case !peer.IsLoopback(), overTCP && !remote.IP.IsLoopback():
+func Source(peer netip.Addr, client poll.Conn) netip.Addr {
+	switch remote := client.Remote().Addr(); {
+	case !peer.IsValid():
+		return netip.Addr{}
+	case !peer.IsLoopback(), remote.IsValid() && !remote.IsLoopback():
 	case peer == netip.IPv6Loopback(), peer == loopback4:
 		return netip.Addr{}
 	default: // such as Istio's 127.0.0.6
 		return peer
 	}
-	if dialled, ok := client.LocalAddr().(*net.TCPAddr); ok && dialled.IP.IsGlobalUnicast() {
-		return dialled.AddrPort().Addr().Unmap()
+	if dialled := client.Local().Addr(); dialled.IsGlobalUnicast() {
+		return dialled
 	}
 	return Stranger
 }

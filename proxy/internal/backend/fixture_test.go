@@ -17,6 +17,7 @@ import (
 	"github.com/splitproxy/splitproxy/internal/testkit/memnet"
 	"github.com/splitproxy/splitproxy/proxy/internal/backend"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -68,7 +69,7 @@ func (f *fixture) dial(ctx context.Context, route backend.Route) (*socket.Conn, 
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.dialled = append(f.dialled, route)
-	return socket.New(conn), nil
+	return socket.New(poll.Portable(conn)), nil
 }
 
 func (f *fixture) ended(_ error, unproven bool) {
@@ -79,10 +80,9 @@ func (f *fixture) ended(_ error, unproven bool) {
 
 // client returns the pools as a new client connection sees them.
 func (f *fixture) client(route backend.Route) (session *backend.Session, grpc, web stream.Pool) {
-	session = new(backend.Session)
+	session = f.NewSession(route)
 	f.t.Cleanup(session.Close)
-	grpc, web = session.Via(f.Pools, route)
-	return session, grpc, web
+	return session, session.GRPC(), session.Web(get("/"))
 }
 
 func (f *fixture) wantDials(want int) {

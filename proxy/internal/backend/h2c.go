@@ -55,9 +55,6 @@ func (p *H2C) Wait(w stream.Waiter) (leave func(), err error) {
 	return p.conns.Wait(h2cWaiter{waiter{w, &p.config}, p})
 }
 
-// Len returns the number of open connections.
-func (p *H2C) Len() int { return p.conns.Len() }
-
 // Close ends every connection and its streams.
 func (p *H2C) Close() { p.conns.Close() }
 

@@ -48,15 +48,6 @@ func (p *HTTP1) Return(conn *h1.Conn, reusable bool) {
 	}
 }
 
-func (p *HTTP1) shed() {
-	for conn, ok := p.conns.Idle(); ok; conn, ok = p.conns.Idle() {
-		p.conns.Discard(conn)
-	}
-}
-
-// Len returns the number of open connections.
-func (p *HTTP1) Len() int { return p.conns.Len() }
-
 // Close ends every connection and its stream.
 func (p *HTTP1) Close() {
 	p.cancel()

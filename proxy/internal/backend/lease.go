@@ -2,7 +2,6 @@ package backend
 
 import (
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/h1"
@@ -16,12 +15,9 @@ const busyPool = 8
 // remember NTLM and Negotiate by connection, so a connection that has carried
 // either belongs to its lease from then on, and ends with it.
 type lease struct {
-	pool *HTTP1
-	used atomic.Bool
-
-	mu     sync.Mutex
-	own    *h1.Conn // idle
-	closed bool
+	pool   *HTTP1
+	own    atomic.Pointer[h1.Conn] // idle
+	closed atomic.Bool
 }
 
 func signsIn(head *stream.Head) bool {
@@ -40,11 +36,10 @@ func signsIn(head *stream.Head) bool {
 
 // Open implements stream.Pool.
 func (s *lease) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
-	s.used.Store(true)
 	lender := s.lenderFor(head)
 	// The streams of one HTTP/2 connection may be those of many users.
 	if head.Version != stream.HTTP2 || lender == s {
-		if conn := s.takeOwn(); conn != nil {
+		if conn := s.own.Swap(nil); conn != nil {
 			if opened := s.reuse(b, conn, head, end, handler, s); opened != nil {
 				return opened, nil
 			}
@@ -116,38 +111,20 @@ func (o *offeredConn) Open(b *stream.Batch, head *stream.Head, end bool, handler
 	return opened, nil
 }
 
-// Return implements h1.Lender.
 func (s *lease) Return(conn *h1.Conn, reusable bool) {
+	if !reusable {
+		s.pool.Return(conn, false)
+		return
+	}
 	s.pool.lent.Add(-1)
-	s.mu.Lock()
-	if reusable && !s.closed {
-		conn, s.own = s.own, conn
-	}
-	s.mu.Unlock()
-	if conn != nil {
-		s.pool.conns.Discard(conn)
+	if s.keep(conn); s.closed.Load() {
+		s.keep(nil)
 	}
 }
 
-func (s *lease) hasOwn() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.own != nil
-}
-
-func (s *lease) takeOwn() (conn *h1.Conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	conn, s.own = s.own, nil
-	return conn
-}
-
-// close ends the lease's own connection, now or when it is returned.
-func (s *lease) close() {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	if conn := s.takeOwn(); conn != nil {
-		s.pool.conns.Discard(conn)
+// keep ends the connection that the lease had before.
+func (s *lease) keep(conn *h1.Conn) {
+	if old := s.own.Swap(conn); old != nil {
+		s.pool.conns.Discard(old)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
@@ -35,9 +34,9 @@ const maxRoutes = 64
 // Pools is a pair of pools for each route, made when it is first needed.
 type Pools struct {
 	configure func(Route) (grpc, web Config, connect []Config)
-	pairs     atomic.Pointer[map[Route]pair] // replaced under mu, never changed
 
 	mu     sync.Mutex
+	pairs  map[Route]*pair
 	closed bool
 }
 
@@ -47,45 +46,42 @@ type pair struct {
 	connect []*connectPool // one for each backend, in the order to try them
 }
 
-// NewPools returns a set with no pool in it.
 func NewPools(configure func(Route) (grpc, web Config, connect []Config)) *Pools {
-	p := &Pools{configure: configure}
-	p.pairs.Store(&map[Route]pair{})
-	return p
+	return &Pools{configure: configure, pairs: make(map[Route]*pair)}
 }
 
-func (p *Pools) pair(route Route) pair {
-	if found, ok := (*p.pairs.Load())[route]; ok {
-		return found
-	}
+func (p *Pools) pair(route Route) *pair {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	pairs := maps.Clone(*p.pairs.Load())
-	if len(pairs) >= maxRoutes*runtime.GOMAXPROCS(0) && route.Source.IsValid() {
+	if p.pairs[route] == nil && len(p.pairs) >= maxRoutes*runtime.GOMAXPROCS(0) && route.Source.IsValid() {
 		route.Source = Stranger
 	}
-	made, ok := pairs[route]
-	if !ok {
-		grpc, web, connect := p.configure(route)
-		made = pair{h2c: NewH2C(grpc), http1: NewHTTP1(web)}
-		for _, config := range connect {
-			made.connect = append(made.connect, newConnectPool(config))
-		}
-		if p.closed {
-			made.close()
-		}
-		pairs[route] = made
-		p.pairs.Store(&pairs)
+	if found := p.pairs[route]; found != nil {
+		return found
+	}
+	grpc, web, connect := p.configure(route)
+	made := &pair{h2c: NewH2C(grpc), http1: NewHTTP1(web)}
+	for _, config := range connect {
+		made.connect = append(made.connect, newConnectPool(config))
+	}
+	if p.pairs[route] = made; p.closed {
+		made.close()
 	}
 	return made
 }
 
+func (p *Pools) all() []*pair {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Values(p.pairs))
+}
+
 // Len returns the number of open connections of each protocol.
 func (p *Pools) Len() (h2c, http1 int) {
-	for _, pair := range *p.pairs.Load() {
-		h2c, http1 = h2c+pair.h2c.Len(), http1+pair.http1.Len()
+	for _, pair := range p.all() {
+		h2c, http1 = h2c+pair.h2c.conns.Len(), http1+pair.http1.conns.Len()
 		for _, connect := range pair.connect {
-			h2c += connect.Len()
+			h2c += connect.conns.Len()
 		}
 	}
 	return h2c, http1
@@ -93,8 +89,11 @@ func (p *Pools) Len() (h2c, http1 int) {
 
 // Shed closes the idle HTTP/1.1 connections.
 func (p *Pools) Shed() {
-	for _, pair := range *p.pairs.Load() {
-		pair.http1.shed()
+	for _, pair := range p.all() {
+		idle := pair.http1.conns
+		for conn, ok := idle.Idle(); ok; conn, ok = idle.Idle() {
+			idle.Discard(conn)
+		}
 	}
 }
 
@@ -103,12 +102,12 @@ func (p *Pools) Close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	for _, pair := range *p.pairs.Load() {
+	for _, pair := range p.all() {
 		pair.close()
 	}
 }
 
-func (p pair) close() {
+func (p *pair) close() {
 	p.h2c.Close()
 	p.http1.Close()
 	for _, connect := range p.connect {
@@ -118,58 +117,46 @@ func (p pair) close() {
 
 // Session is the pools as one client connection sees them.
 type Session struct {
-	// A connection has one route, and a second if it takes up TLS.
-	ways [2]struct {
-		h2c     *H2C
-		web     lease
-		connect []*connectPool
-	}
+	pools *Pools
+	route Route
+	pair  *pair
+	web   lease
 }
 
-// Via returns the connection's pools. It is for that connection's reader.
-func (s *Session) Via(pools *Pools, route Route) (grpc, web stream.Pool) {
-	way := &s.ways[min(route.Version, 1)]
-	if way.h2c == nil {
-		pair := pools.pair(route)
-		way.h2c, way.web.pool, way.connect = pair.h2c, pair.http1, pair.connect
-	}
-	return way.h2c, &way.web
+func (p *Pools) NewSession(route Route) *Session {
+	pair := p.pair(route)
+	return &Session{pools: p, route: route, pair: pair, web: lease{pool: pair.http1}}
 }
 
-// ForConnect returns the way for one of Connect's streams: HTTP/2 to the first
-// backend that takes it there, and otherwise HTTP/1.1. It follows Via.
-func (s *Session) ForConnect(route Route, head *stream.Head) stream.Pool {
-	way := &s.ways[min(route.Version, 1)]
-	var pool stream.Pool = &way.web
+func (s *Session) GRPC() stream.Pool { return s.pair.h2c }
+
+// Web keeps a large upload that depends on a sign-in with its connection.
+func (s *Session) Web(head *stream.Head) stream.Pool {
+	const largeUpload = 16 << 20
+	if head.Length < largeUpload || signsIn(head) || s.web.own.Load() != nil {
+		return &s.web
+	}
+	bulk := s.route
+	bulk.Bulk = true
+	return &lease{pool: s.pools.pair(bulk).http1}
+}
+
+// Connect returns the way for one of Connect's streams: HTTP/2 to the first
+// backend that takes it there, and otherwise HTTP/1.1.
+func (s *Session) Connect(head *stream.Head) stream.Pool {
+	var pool stream.Pool = &s.web
 	if !signsIn(head) {
-		for _, first := range slices.Backward(way.connect) {
+		for _, first := range slices.Backward(s.pair.connect) {
 			pool = preference{first, pool}
 		}
 	}
 	return pool
 }
 
-// LargeUpload is the length from which a request is worth ForUpload.
-const LargeUpload = 16 << 20
-
-// ForUpload returns the way for a large upload. One that depends on a sign-in stays
-// with its connection. It follows Via.
-func (s *Session) ForUpload(pools *Pools, route Route, head *stream.Head) stream.Pool {
-	web := &s.ways[min(route.Version, 1)].web
-	if signsIn(head) || web.hasOwn() {
-		return web
-	}
-	web.used.Store(true)
-	route.Bulk = true
-	return &lease{pool: pools.pair(route).http1}
-}
-
-// HasServedWeb reports whether any request has gone to an HTTP/1.1 pool.
-func (s *Session) HasServedWeb() bool { return s.ways[0].web.used.Load() || s.ways[1].web.used.Load() }
-
-// Close ends the connections that belong to the session, now or when they are returned.
+// Close ends the connection that belongs to the session, now or when it is returned.
 func (s *Session) Close() {
-	for i := range s.ways {
-		s.ways[i].web.close()
+	if s != nil {
+		s.web.closed.Store(true)
+		s.web.keep(nil)
 	}
 }

@@ -3,7 +3,6 @@ package front
 import (
 	"container/list"
 	"errors"
-	"net"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/proxyheader"
 	"github.com/splitproxy/splitproxy/proxy/internal/backend"
-	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
 	"github.com/splitproxy/splitproxy/proxy/internal/h1"
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
@@ -43,32 +41,30 @@ const (
 
 // client is an accepted connection. It implements link.Owner.
 type client struct {
-	front     *Front
-	link      link.Link
-	web       backend.Session
-	requested atomic.Bool
+	front                *Front
+	link                 link.Link
+	requested, servedWeb atomic.Bool
 
 	// These belong to the reader.
-	origin    origin.Client
-	stage     stage
-	deadline  time.Duration       // by poll.Now, for showing its protocol
-	header    *proxyheader.Header // one that has yet to come in full
-	frames    *h2.Conn
-	text      *h1.Conn
-	handshake budget.Account
+	origin   *origin.Client
+	session  *backend.Session // nil until it has shown its protocol
+	stage    stage
+	deadline time.Duration       // by poll.Now, for showing its protocol
+	header   *proxyheader.Header // one that has yet to come in full
+	frames   *h2.Conn
+	text     *h1.Conn
 
 	// These are under clients.mu.
 	place place
 	line  *list.Element // in the line of its place, if that has one
 }
 
-func (f *Front) admit(conn net.Conn, port origin.Port) {
-	sock := socket.New(conn)
-	c := &client{front: f, origin: origin.New(port, conn.RemoteAddr(), f.config.TrustedProxies), stage: opening}
+func (f *Front) admit(conn poll.Conn, port origin.Port) {
+	c := &client{front: f, origin: origin.New(port, conn.Remote().Addr(), f.config.TrustedProxies), stage: opening}
 	if c.deadline = poll.Now() + f.config.HeaderTimeout; f.config.AcceptProxyHeader {
 		c.stage = beforeHeader
 	}
-	c.link.Init(sock, f.config.Budget, link.Client)
+	c.link.Init(socket.New(conn), f.config.Budget, link.Client)
 	f.place(c)
 	c.link.Start(c)
 }
@@ -153,8 +149,9 @@ func (c *client) startHTTP2() (link.Codec, error) {
 	}
 	c.link.Sock.Discard(len(http2.ClientPreface))
 	c.stage = bilingual
+	c.identify()
 	c.frames = h2.NewServer(&c.link, &h2.Server{
-		Accept: c.acceptFrom(c.describe()), Refused: c.front.noteLimit,
+		Accept: c.accept, Refused: c.front.noteLimit,
 		MaxStreams: maxStreams, HeaderTimeout: config.HeaderTimeout,
 	})
 	return c.frames, nil
@@ -172,9 +169,9 @@ func (c *client) speakHTTP1() link.Codec {
 	if c.text != nil {
 		return c.text
 	}
-	from := c.describe()
-	server := &h1.Server{Accept: c.acceptFrom(from), HeaderTimeout: config.HeaderTimeout}
-	server.KeepAlive = from.Refusal == nil && (from.Port == origin.Web || c.stage == bilingual && !config.CloseAfterResponse)
+	c.identify()
+	server := &h1.Server{Accept: c.accept, HeaderTimeout: config.HeaderTimeout}
+	server.KeepAlive = c.origin.Refusal == nil && (c.origin.Port == origin.Web || c.stage == bilingual && !config.CloseAfterResponse)
 	if c.stage == bilingual {
 		server.Leaves = func(first byte) bool { return first == 0 || c.beginsTLS(first) }
 	}
@@ -189,37 +186,37 @@ func (c *client) noteCrossing() {
 	}
 }
 
-// describe returns a copy, because a handover may add TLS while handlers of
-// earlier streams still look at theirs.
-func (c *client) describe() *origin.Client {
-	config, client := &c.front.config, c.origin
-	client.TLS, client.Worker = c.link.Sock.Secure(), c.link.Sock.Worker()
-	config.Describe(&client, c.link.Sock.Conn)
+// identify settles, once the client has shown its protocol, who it is and where its requests go.
+func (c *client) identify() {
+	if c.session != nil {
+		return
+	}
+	config, from := &c.front.config, c.origin
+	from.TLS, from.Refusal = c.link.Sock.Secure(), nil
+	c.session = config.Identify(from, c.link.Sock)
 	if spare := c.front.clients.identify(c); spare {
-		client.Refusal = fault.Connections
+		from.Refusal = fault.Connections
 	}
-	if config.RequireTLS && !client.TLS {
-		client.Refusal = fault.NeedsTLS
+	if config.RequireTLS && !from.TLS {
+		from.Refusal = fault.NeedsTLS
 	}
-	return &client
 }
 
-func (c *client) acceptFrom(from *origin.Client) stream.Accept {
-	return func(b *stream.Batch, s stream.Accepted, r stream.Request) {
-		if !c.requested.Load() {
-			c.requested.Store(true)
-			if from.Refusal == fault.Connections && c.front.promote(c) {
-				from.Refusal = nil
-			}
+func (c *client) accept(b *stream.Batch, s stream.Accepted, r stream.Request) {
+	if !c.requested.Load() {
+		c.requested.Store(true)
+		if c.origin.Refusal == fault.Connections && c.front.promote(c) {
+			c.origin.Refusal = nil
 		}
-		c.front.config.Route(b, s, r, from, &c.web)
+	}
+	if web := c.front.config.Route(b, s, r, c.origin, c.session); web && !c.servedWeb.Load() {
+		c.servedWeb.Store(true)
 	}
 }
 
 func (c *client) part(cause error) {
 	f := c.front
-	c.web.Close()
-	c.handshake.Set(0)
+	c.session.Close()
 	if limit, ok := errors.AsType[stream.Limit](cause); ok {
 		f.noteLimit(limit)
 	}

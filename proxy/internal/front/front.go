@@ -34,10 +34,10 @@ type Config struct {
 	Budget   *budget.Budget
 	Observer *observe.Observer
 
-	// Route starts a request.
-	Route func(*stream.Batch, stream.Accepted, stream.Request, *origin.Client, *backend.Session)
-	// Describe completes what is known of a client, once it has shown its protocol.
-	Describe func(*origin.Client, net.Conn)
+	// Identify completes what is known of a client, and returns its way to the backend.
+	Identify func(*origin.Client, *socket.Conn) *backend.Session
+	// Route starts a request, and reports whether it is one for the web pool.
+	Route func(*stream.Batch, stream.Accepted, stream.Request, *origin.Client, *backend.Session) (web bool)
 	// MakeRoom frees descriptors if err is a lack of them, and reports whether it was.
 	MakeRoom func(err error) bool
 
@@ -92,7 +92,7 @@ func (f *Front) Serve(ctx context.Context, listener net.Listener, name origin.Po
 	defer closePort()
 	defer context.AfterFunc(ctx, closePort)()
 	for {
-		switch err := port.Accept(func(conn net.Conn) { f.admit(conn, name) }); {
+		switch err := port.Accept(func(conn poll.Conn) { f.admit(conn, name) }); {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):
@@ -129,7 +129,7 @@ func (f *Front) Refuse(servesCalls func() bool) {
 	}
 	var callers []*client
 	for _, c := range f.clients.all() {
-		if c.requested.Load() && !c.web.HasServedWeb() {
+		if c.requested.Load() && !c.servedWeb.Load() {
 			c.link.Retire()
 			callers = append(callers, c)
 		} else {

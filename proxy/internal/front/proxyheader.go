@@ -2,7 +2,6 @@ package front
 
 import (
 	"errors"
-	"net"
 
 	"go.uber.org/zap"
 
@@ -31,7 +30,7 @@ func (c *client) readProxyHeader() error {
 			return c.turnAway("refused a malformed PROXY header", zap.Error(err))
 		}
 		if c.header = &header; header.Source.IsValid() {
-			c.origin = origin.New(c.origin.Port, net.TCPAddrFromAddrPort(header.Source), config.TrustedProxies)
+			c.origin = origin.New(c.origin.Port, header.Source.Addr(), config.TrustedProxies)
 		}
 	}
 	if sock.Discard(c.header.Consume(sock.Buffered())); c.header.Size == 0 {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/net/http2"
@@ -21,6 +20,9 @@ import (
 const noTLS = "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n" +
 	"splitproxy: this port takes no TLS (SPLITPROXY_TLS_ACCEPT)\n"
 
+// handshakeState is the goroutine's stack, the keys and the hashes.
+const handshakeState = 32 << 10
+
 // startTLS has the handshake run on a goroutine.
 func (c *client) startTLS() error {
 	config := c.front.config.TLS
@@ -28,6 +30,8 @@ func (c *client) startTLS() error {
 		c.noteCrossing()
 		c.stage, c.frames, c.text, config = onlyHTTP1, nil, nil, c.front.config.HTTP1TLS
 		c.deadline = poll.Now() + c.front.config.HeaderTimeout
+		c.session.Close()
+		c.origin, c.session = new(*c.origin), nil // handlers of earlier streams may still look at theirs
 	}
 	if c.front.config.RefuseTLS {
 		c.link.Linger = refusalTimeout
@@ -38,14 +42,20 @@ func (c *client) startTLS() error {
 	return c.link.Detach(func() error { return c.shakeHands(config) })
 }
 
-func (c *client) shakeHands(config *tls.Config) error {
+func (c *client) shakeHands(config *tls.Config) (err error) {
 	noting := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		c.origin.NoteHello(hello)
 		return config.GetConfigForClient(hello)
 	}}
-	waited, err := c.link.Sock.AcceptTLS(noting, time.Now().Add(c.deadline-poll.Now()), c.chargeHandshake())
-	c.deadline += waited
-	c.handshake.Set(0)
+	// crypto/tls collects a handshake's bytes in buffers that double.
+	var held budget.Account
+	held.Open(c.link.Budget, budget.Queued, &c.link)
+	defer held.Set(0)
+	total := handshakeState
+	c.deadline, err = c.link.Sock.AcceptTLS(noting, c.deadline, func(n int) {
+		total += 2 * n
+		held.Set(total)
+	})
 	_, hungUp := errors.AsType[net.Error](err)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -57,28 +67,13 @@ func (c *client) shakeHands(config *tls.Config) error {
 	return c.turnAway("refused a client's TLS handshake", zap.Error(err))
 }
 
-// chargeHandshake returns a function that charges for the handshake, whose bytes
-// crypto/tls collects in buffers that double.
-func (c *client) chargeHandshake() func(n int) {
-	// The goroutine's stack, the keys and the hashes.
-	const state = 32 << 10
-	c.handshake.Open(c.link.Budget, budget.Queued, &c.link)
-	c.handshake.Set(state)
-	total := 0
-	return func(n int) {
-		total += n
-		c.handshake.Set(state + 2*total)
-	}
-}
-
 // checkHTTP2Cipher turns away a client that speaks HTTP/2 over a cipher for
 // which ALPN would not have offered it.
 func (c *client) checkHTTP2Cipher() error {
-	secure, ok := c.link.Sock.Conn.(*tls.Conn)
-	if !ok {
+	if !c.link.Sock.Secure() {
 		return nil
 	}
-	state := secure.ConnectionState()
+	state := c.link.Sock.TLS.ConnectionState()
 	if state.Version >= tls.VersionTLS13 || slices.Contains(c.front.config.HTTP2Ciphers, state.CipherSuite) {
 		return nil
 	}

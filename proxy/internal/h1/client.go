@@ -129,7 +129,7 @@ func (c *Conn) readResponse(in []byte) (int, error) {
 	wanted := false
 	c.link.Locked(func() { wanted, err = c.admitResponse(s, head, hop.close, n < len(in)) })
 	if wanted {
-		s.handler.OnHead(&c.link.Batch, s, head, !head.Interim() && c.reading == nil)
+		s.handler.OnHead(c.link.Batch, s, head, !head.Interim() && c.reading == nil)
 	}
 	return n, err
 }
@@ -149,7 +149,7 @@ func (c *Conn) admitResponse(s *Stream, head *stream.Head, last, surplus bool) (
 			head.Fields = head.Fields.Without("sec-websocket-accept")
 		}
 		c.body = body{state: untilClose}
-		s.openTunnel(&c.link.Batch)
+		s.openTunnel(c.link.Batch)
 	case o != nil && o.overHTTP2 && head.Status < http.StatusMultipleChoices:
 		return false, stream.ErrNotUpgraded
 	}
@@ -157,7 +157,7 @@ func (c *Conn) admitResponse(s *Stream, head *stream.Head, last, surplus bool) (
 		s.makeLast()
 	}
 	if c.body.state == ended {
-		s.onResponseEnd(&c.link.Batch, surplus)
+		s.onResponseEnd(c.link.Batch, surplus)
 	} else {
 		c.reading = s
 	}

@@ -54,11 +54,11 @@ func (c *Conn) Finish(cause error) error {
 	err := cause
 	// Only our reply can tell whether a client that sent FIN was still there.
 	if sock := c.link.Sock; complete && c.link.EOF() {
-		if _ = sock.CloseWrite(); sock.AwaitDelivery(deliveryTimeout) {
+		if sock.CloseWrite(); sock.AwaitDelivery(deliveryTimeout) {
 			err = nil
 		}
 	}
-	c.link.Locked(func() { s.close(&c.link.Batch, err) })
+	c.link.Locked(func() { s.close(c.link.Batch, err) })
 	return cause
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -36,7 +38,7 @@ func connect(t *testing.T, begin func(*socket.Conn, *budget.Budget) *Conn) (*Con
 		t.Fatal(err)
 	}
 	_ = peer.SetDeadline(time.Now().Add(patience))
-	conn := begin(socket.New(ours), budget.New(testBudget))
+	conn := begin(socket.New(poll.Adopt(ours, 0)), budget.New(testBudget))
 	conn.Start(func(error) {})
 	t.Cleanup(func() { _, _ = peer.Close(), conn.Close() })
 	return conn, peer.(*net.TCPConn)
@@ -119,7 +121,7 @@ func TestTunnelDeliversItsEndBeforeItCloses(t *testing.T) {
 }
 
 func TestCutBodyNeverLooksWholeInHTTP10(t *testing.T) {
-	for _, cause := range []error{errSilent, errAbandoned, &socket.Panic{}} {
+	for _, cause := range []error{errSilent, errAbandoned, &panics.Error{}} {
 		conn, client := serve(t, &Server{HeaderTimeout: time.Hour, Accept: func(b *stream.Batch, s stream.Accepted, _ stream.Request) {
 			s.Handle(newMessage(nil))
 			s.WriteHead(b, &stream.Head{Status: http.StatusOK, Length: stream.UnknownLength}, false)
@@ -191,11 +193,11 @@ type panicking struct{ *message }
 func (panicking) OnHangUp(*stream.Batch, stream.Stream) { panic("a fault in a handler") }
 
 func TestPanicAtTheEndOfInputCostsOneConnection(t *testing.T) {
-	sock := socket.New(whole([]byte(requestSeeds[0])))
+	sock := socket.New(poll.Portable(whole([]byte(requestSeeds[0]))))
 	err := link.Await(NewServer(clientLink(sock, budget.New(testBudget)), &Server{Accept: func(_ *stream.Batch, s stream.Accepted, _ stream.Request) {
 		s.Handle(panicking{newMessage(nil)})
 	}}).Start)
-	if _, ok := errors.AsType[*socket.Panic](err); !ok {
+	if _, ok := errors.AsType[*panics.Error](err); !ok {
 		t.Errorf("ended with %v", err)
 	}
 }

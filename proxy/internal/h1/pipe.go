@@ -46,7 +46,7 @@ func (c *Conn) readPipe(p stream.Pipe) {
 		c.body.remaining -= int64(p.Len())
 	}
 	if s := c.reading; c.admit(s, p.Len(), false, false) {
-		s.handler.(stream.PipeHandler).OnPipe(&c.link.Batch, s, p)
+		s.handler.(stream.PipeHandler).OnPipe(c.link.Batch, s, p)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -76,9 +77,9 @@ func (c *Conn) park(s *Stream) error {
 	switch peer := c.link.Peer(); {
 	case s == nil:
 		return io.EOF
-	case peer == socket.PeerReset && (c.server != nil || c.link.EOF()):
+	case peer == poll.PeerReset && (c.server != nil || c.link.EOF()):
 		return errPeerReset
-	case peer == socket.PeerEnded && c.server != nil:
+	case peer == poll.PeerEnded && c.server != nil:
 		s.watchSilence()
 	}
 	return nil
@@ -115,7 +116,7 @@ func (c *Conn) readBody(in []byte) (int, error) {
 	}
 	s, end := c.reading, c.body.state == ended
 	if c.admit(s, len(data), end, n < len(in)) {
-		s.handler.OnData(&c.link.Batch, s, data, end && !s.mayUpgrade)
+		s.handler.OnData(c.link.Batch, s, data, end && !s.mayUpgrade)
 	}
 	return n, nil
 }
@@ -133,9 +134,9 @@ func (c *Conn) readTrailers(in []byte) (int, error) {
 	switch s := c.reading; {
 	case !c.admit(s, 0, true, n < len(in)):
 	case len(trailers.Fields) > 0 || s.mayUpgrade:
-		s.handler.OnTrailers(&c.link.Batch, s, trailers.Fields)
+		s.handler.OnTrailers(c.link.Batch, s, trailers.Fields)
 	default:
-		s.handler.OnData(&c.link.Batch, s, nil, true)
+		s.handler.OnData(c.link.Batch, s, nil, true)
 	}
 	return n, nil
 }
@@ -151,7 +152,7 @@ func (c *Conn) admit(s *Stream, n int, end, surplus bool) (wanted bool) {
 			c.reading, s.in = nil, received
 		}
 		if end && c.server == nil {
-			s.onResponseEnd(&c.link.Batch, surplus)
+			s.onResponseEnd(c.link.Batch, surplus)
 		}
 	})
 	return wanted
@@ -175,23 +176,23 @@ func (c *Conn) OnEOF() error {
 	case s == nil:
 		return io.EOF
 	case tunnelling:
-		s.handler.OnData(&l.Batch, s, nil, true)
+		s.handler.OnData(l.Batch, s, nil, true)
 	case c.server == nil && c.body.state != untilClose:
 		return errCutShort
 	case c.server == nil:
 		if c.admit(s, 0, true, false) {
-			s.handler.OnData(&l.Batch, s, nil, true)
+			s.handler.OnData(l.Batch, s, nil, true)
 		}
 	case c.reading != nil:
 		c.failRequest(errCutShort)
 	default:
-		s.handler.OnHangUp(&l.Batch, s)
+		s.handler.OnHangUp(l.Batch, s)
 	}
 	l.Locked(func() {
 		if s.in == received {
 			s.in = peerEnded
 		}
-		l.Wrote(&l.Batch) // whose flush closes a tunnel if the other half has ended
+		l.Wrote(l.Batch) // whose flush closes a tunnel if the other half has ended
 	})
 	return nil
 }

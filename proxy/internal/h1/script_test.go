@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -23,6 +26,7 @@ type script struct {
 	net.Conn
 	pieces [][]byte
 	output bytes.Buffer
+	sock   *socket.Conn // if set, its writes are taken before each piece
 }
 
 func whole(input []byte) *script { return &script{pieces: [][]byte{input}} }
@@ -38,6 +42,9 @@ func split(input []byte, at uint16, piece uint8) *script {
 }
 
 func (s *script) Read(p []byte) (int, error) {
+	for s.sock != nil && s.sock.Backlog() > 0 && s.sock.Quiet() {
+		runtime.Gosched()
+	}
 	for len(s.pieces) > 0 && len(s.pieces[0]) == 0 {
 		s.pieces = s.pieces[1:]
 	}
@@ -135,11 +142,11 @@ type starter interface{ Start(func(error)) }
 // play runs a connection to its end, after which the budget must be whole.
 func play(t *testing.T, peer *script, begin func(*socket.Conn, *budget.Budget) starter) {
 	t.Helper()
-	funds, sock := budget.New(testBudget), socket.New(peer)
-	if crash, ok := errors.AsType[*socket.Panic](link.Await(begin(sock, funds).Start)); ok {
+	funds, sock := budget.New(testBudget), socket.New(poll.Portable(peer))
+	peer.sock = sock
+	if crash, ok := errors.AsType[*panics.Error](link.Await(begin(sock, funds).Start)); ok {
 		t.Fatal(crash, crash.Stack)
 	}
-	sock.AwaitDelivery(time.Second)
 	if funds.Held() != 0 {
 		t.Errorf("%d bytes are still charged", funds.Held())
 	}

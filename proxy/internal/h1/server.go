@@ -119,7 +119,7 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 			l.SetAlarm(continueTimeout)
 		}
 	}
-	c.server.Accept(&l.Batch, s, stream.Request{Head: head, End: end, Err: err})
+	c.server.Accept(l.Batch, s, stream.Request{Head: head, End: end, Err: err})
 }
 
 // failRequest gives up on a body. The stream may still carry an answer.
@@ -127,7 +127,7 @@ func (c *Conn) failRequest(err error) {
 	s := c.reading
 	c.reading, c.block = nil, block{}
 	c.link.ClearAlarm()
-	s.handler.OnFault(&c.link.Batch, s, err)
+	s.handler.OnFault(c.link.Batch, s, err)
 }
 
 // onAlarm ends the wait for 100 Continue, for the client's close or for a head.
@@ -137,7 +137,7 @@ func (c *Conn) onAlarm() {
 	l.Locked(func() {
 		if s := c.current; s != nil && s.out == unanswered {
 			_, _ = l.Out.Write([]byte(continueReply))
-			l.Wrote(&l.Batch)
+			l.Wrote(l.Batch)
 		} else if c.phase == lingering {
 			l.Stop(link.ErrLastRequest)
 		}
@@ -203,7 +203,7 @@ func (s *Stream) beginResponse(head *stream.Head, end bool) (length int64) {
 func (s *Stream) onResponseSent(b *stream.Batch) {
 	l := s.conn.link
 	if s.sequel != keepAlive {
-		_ = l.Sock.CloseWrite() // the link finds a failure
+		l.Sock.CloseWrite() // the link finds a failure
 	}
 	switch {
 	case s.in == peerEnded && !s.tunnel: // Finish finds out whether the client was still there
@@ -213,7 +213,7 @@ func (s *Stream) onResponseSent(b *stream.Batch) {
 		l.Stop(link.ErrLastRequest)
 	case s.sequel == closes && s.in == received && l.Sock.Brief(): // this linger needs no goroutine
 		s.conn.phase = lingering
-		l.Sock.Driver.Wake()
+		l.Sock.Wake()
 	case s.sequel == closes:
 		l.Stop(errLastResponse)
 	default:

@@ -189,7 +189,7 @@ func (s *Stream) onDrained(b *stream.Batch) {
 		s.unsent = 0
 	}
 	if s.out == shut {
-		_ = c.link.Sock.CloseWrite() // the link finds a failure
+		c.link.Sock.CloseWrite() // the link finds a failure
 	}
 	switch {
 	case !s.complete():
@@ -251,7 +251,7 @@ func (s *Stream) close(b *stream.Batch, err error) {
 	c := s.conn
 	s.done, c.current = true, nil
 	if s.http10 && s.remaining == unframed && !s.complete() {
-		_ = c.link.Sock.Abort() // a FIN would mark the end of this body
+		c.link.Sock.Abort() // a FIN would mark the end of this body
 	}
 	c.link.Narrow()
 	if s.silence != nil {

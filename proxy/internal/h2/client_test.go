@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 func TestConnectionRetiresBeforeItsIDsRunOut(t *testing.T) {
-	conn := NewClient(socket.New(&script{}), budget.New(1<<20), func() {}, func() {})
+	conn := NewClient(socket.New(poll.Portable(&script{})), budget.New(1<<20), func() {}, func() {})
 	conn.link.Locked(func() {
 		conn.settle(nil)
 		conn.lastID = maxStreamID - 2

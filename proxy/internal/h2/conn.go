@@ -97,7 +97,7 @@ func (c *Conn) Finish(cause error) error {
 func (c *Conn) closeStreams(cause error) {
 	for _, s := range c.streams {
 		c.lastReset = max(c.lastReset, s.id)
-		s.close(&c.link.Batch, cause)
+		s.close(c.link.Batch, cause)
 	}
 	c.overdue = nil
 }

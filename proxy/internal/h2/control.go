@@ -42,7 +42,7 @@ func (c *Conn) onControl(header http2.FrameHeader) error {
 	case *http2.PingFrame:
 		if !f.IsAck() && !c.holdsPing(f.Data) {
 			_ = c.framer.WritePing(true, f.Data)
-			c.link.Wrote(&c.link.Batch)
+			c.link.Wrote(c.link.Batch)
 			c.notePing()
 		}
 	case *http2.GoAwayFrame:
@@ -76,7 +76,7 @@ func (c *Conn) onWindowUpdate(f *http2.WindowUpdateFrame) error {
 	// The flush sends, once all of this read's credit is in. To spend each sliver as it
 	// comes would make frames ever smaller.
 	if len(c.ready) > 0 {
-		c.link.Wrote(&c.link.Batch)
+		c.link.Wrote(c.link.Batch)
 	}
 	return nil
 }
@@ -88,9 +88,9 @@ func (c *Conn) onReset(f *http2.RSTStreamFrame) error {
 		return violation("RST_STREAM on a stream that was never opened")
 	case s == nil:
 	case f.ErrCode == http2.ErrCodeRefusedStream && c.server == nil:
-		s.close(&c.link.Batch, s.refusal())
+		s.close(c.link.Batch, s.refusal())
 	default:
-		s.close(&c.link.Batch, resetError(f.ErrCode))
+		s.close(c.link.Batch, resetError(f.ErrCode))
 	}
 	return nil
 }
@@ -129,8 +129,8 @@ func (c *Conn) onSettings(f *http2.SettingsFrame) error {
 		}
 	}
 	_ = c.framer.WriteSettingsAck()
-	c.link.Wrote(&c.link.Batch)
-	c.sendQueued(&c.link.Batch)
+	c.link.Wrote(c.link.Batch)
+	c.sendQueued(c.link.Batch)
 	c.mayHaveRoom()
 	return c.idleFrame()
 }

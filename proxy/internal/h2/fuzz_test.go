@@ -15,6 +15,8 @@ import (
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -95,16 +97,17 @@ func (e echo) OnClose(*stream.Batch, stream.Stream, error)               { e.ope
 func play(t *testing.T, input []byte, piece uint8, begin func(*socket.Conn, *budget.Budget, echo) *Conn) {
 	peer := &script{input: input, piece: int(piece)*int(piece) + 1}
 	funds, handler := budget.New(fuzzBudget), echo{t, new(sync.WaitGroup)}
-	sock := socket.New(peer)
-	if crash, ok := errors.AsType[*socket.Panic](link.Await(begin(sock, funds, handler).Start)); ok {
+	sock := socket.New(poll.Portable(peer))
+	if crash, ok := errors.AsType[*panics.Error](link.Await(begin(sock, funds, handler).Start)); ok {
 		t.Fatal(crash, crash.Stack)
 	}
-	sock.AwaitDelivery(time.Second)
 	handler.open.Wait()
 	if funds.Held() != 0 || !funds.Growth.Take(fuzzBudget/2) {
 		t.Errorf("%d bytes are still charged, or a window was not returned", funds.Held())
 	}
 
+	peer.mu.Lock()
+	defer peer.mu.Unlock()
 	framer := http2.NewFramer(nil, bytes.NewReader(bytes.TrimPrefix(peer.output.Bytes(), []byte(http2.ClientPreface))))
 	framer.SetMaxReadFrameSize(maxFrameSize)
 	framer.ReadMetaHeaders = hpack.NewDecoder(headerTableSize, nil)

@@ -25,14 +25,14 @@ func (c *Conn) onGoAway(f *http2.GoAwayFrame) {
 		k.notice.running = true
 		time.AfterFunc(NoticePeriod, func() { c.link.Act(c.endNotice) })
 	} else {
-		c.endNotice(&c.link.Batch)
+		c.endNotice(c.link.Batch)
 	}
 	c.goingAway = true
 	c.settle(nil)
 	k.leaving()
 	for id, s := range c.streams {
 		if id > f.LastStreamID {
-			s.close(&c.link.Batch, s.refusal())
+			s.close(c.link.Batch, s.refusal())
 		}
 	}
 	c.closeIfRetired()

@@ -65,9 +65,9 @@ func (c *Conn) onHeaders(block *headerBlock) error {
 	switch {
 	case s == nil || s.handler == nil:
 	case block.pseudo == 0:
-		s.handler.OnTrailers(&c.link.Batch, s, block.head.Fields)
+		s.handler.OnTrailers(c.link.Batch, s, block.head.Fields)
 	default:
-		s.handler.OnHead(&c.link.Batch, s, block.head, block.end)
+		s.handler.OnHead(c.link.Batch, s, block.head, block.end)
 	}
 	return err
 }
@@ -90,10 +90,10 @@ func (c *Conn) admitHeaders(block *headerBlock) (*Stream, error) {
 		return nil, c.rejectStream(id, http2.ErrCodeStreamClosed)
 	case block.oversized() && c.server != nil && end:
 		c.link.Batch.Fault(s.handler, s, stream.LimitHeaderSize)
-		s.onEndReceived(&c.link.Batch)
+		s.onEndReceived(c.link.Batch)
 		return nil, nil
 	case block.oversized():
-		s.reset(&c.link.Batch, http2.ErrCodeEnhanceYourCalm, stream.LimitHeaderSize)
+		s.reset(c.link.Batch, http2.ErrCodeEnhanceYourCalm, stream.LimitHeaderSize)
 		return nil, nil
 	case s.in == inBody:
 		valid = valid && block.pseudo == 0 && end && (s.done || s.expect(0, true))
@@ -109,7 +109,7 @@ func (c *Conn) admitHeaders(block *headerBlock) (*Stream, error) {
 	}
 	deliver := !s.done
 	if end {
-		s.onEndReceived(&c.link.Batch)
+		s.onEndReceived(c.link.Batch)
 	}
 	if !deliver {
 		return nil, nil

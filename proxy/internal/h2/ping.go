@@ -51,7 +51,6 @@ func (c *Conn) passPings() {
 	for _, s := range c.streams {
 		c.link.Batch.Sent(s.handler, s, 0)
 	}
-	c.link.Sock.Driver.Wake() // for a turn that delivers those
 }
 
 // KeepAlive pings a client, inside this stream (rule 3).

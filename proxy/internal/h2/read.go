@@ -131,7 +131,7 @@ func (c *Conn) onData(header http2.FrameHeader, payload []byte) error {
 	var s *Stream
 	c.link.Locked(func() { s, err = c.admitData(header.StreamID, len(payload), len(data), end) })
 	if s != nil && s.handler != nil {
-		s.handler.OnData(&c.link.Batch, s, data, end)
+		s.handler.OnData(c.link.Batch, s, data, end)
 	}
 	return err
 }
@@ -144,8 +144,8 @@ func (c *Conn) admitData(id uint32, padded, length int, end bool) (*Stream, erro
 		return nil, protocolError{http2.ErrCodeFlowControl, "connection window exceeded"}
 	}
 	c.recvWindow.release(padded)
-	c.fitWindows(&c.link.Batch)
-	c.updateConnWindow(&c.link.Batch)
+	c.fitWindows(c.link.Batch)
+	c.updateConnWindow(c.link.Batch)
 
 	empty := length == 0 && !end
 	if empty && c.flood.add() {
@@ -160,16 +160,16 @@ func (c *Conn) admitData(id uint32, padded, length int, end bool) (*Stream, erro
 	case s == nil || s.in == inEnded:
 		return nil, c.rejectStream(id, http2.ErrCodeStreamClosed)
 	case s.done: // we ended first, and discard the rest in silence (rule 5)
-		s.onLateData(&c.link.Batch, padded, end)
+		s.onLateData(c.link.Batch, padded, end)
 		return nil, nil
 	case !s.recvWindow.take(padded):
 		return nil, c.rejectStream(id, http2.ErrCodeFlowControl)
 	case s.in == inNothing || !s.expect(length, end):
 		return nil, c.rejectStream(id, http2.ErrCodeProtocol)
 	case end:
-		s.onEndReceived(&c.link.Batch)
+		s.onEndReceived(c.link.Batch)
 	case padded > length:
-		s.release(&c.link.Batch, padded-length)
+		s.release(c.link.Batch, padded-length)
 	}
 	if empty {
 		return nil, nil
@@ -194,9 +194,9 @@ func (c *Conn) abandoned(id uint32) bool { return id <= c.lastReset || c.server 
 
 // rejectStream answers a peer's fault that concerns only one stream.
 func (c *Conn) rejectStream(id uint32, code http2.ErrCode) error {
-	c.sendReset(&c.link.Batch, id, code)
+	c.sendReset(c.link.Batch, id, code)
 	if s := c.streams[id]; s != nil {
-		s.close(&c.link.Batch, resetError(code))
+		s.close(c.link.Batch, resetError(code))
 	}
 	if c.shared() {
 		return nil

@@ -27,7 +27,7 @@ func NewServer(l *link.Link, server *Server) *Conn {
 	c := newConn(l, connWindow)
 	c.server, l.Linger = server, closeTimeout
 	l.Locked(func() {
-		c.greet(&l.Batch,
+		c.greet(l.Batch,
 			http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(server.MaxStreams)},
 			http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1},
 		)
@@ -53,7 +53,7 @@ func (c *Conn) accept(block *headerBlock) error {
 	var s *Stream
 	var over stream.Limit
 	var err error
-	b := &c.link.Batch
+	b := c.link.Batch
 	c.link.Locked(func() {
 		if c.link.Stopped() {
 			return
@@ -88,8 +88,8 @@ func (c *Conn) admit(id uint32, request *stream.Request, expected int64) *Stream
 	if s.in, s.expected = inBody, expected; request.End {
 		s.in = inEnded
 	}
-	c.updateConnWindow(&c.link.Batch)
-	c.OnRetire(&c.link.Batch)
+	c.updateConnWindow(c.link.Batch)
+	c.OnRetire(c.link.Batch)
 	return s
 }
 

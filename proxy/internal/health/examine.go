@@ -1,6 +1,7 @@
 package health
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -14,7 +15,6 @@ import (
 	"time"
 
 	"github.com/splitproxy/splitproxy/internal/address"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 )
 
 // answerTimeout limits a connect, a handshake and the wait for an answer.
@@ -186,7 +186,7 @@ func (e *examiner) connect(ctx context.Context) (*witness, error) {
 		return nil, err
 	}
 	_ = conn.SetDeadline(time.Now().Add(answerTimeout))
-	return &witness{raw: conn, sock: socket.New(conn)}, nil
+	return &witness{raw: conn, conn: conn, in: bufio.NewReader(conn)}, nil
 }
 
 func (e *examiner) handshake(ctx context.Context, base *tls.Config) (w *witness, askedForCertificate bool, err error) {
@@ -200,11 +200,13 @@ func (e *examiner) handshake(ctx context.Context, base *tls.Config) (w *witness,
 		askedForCertificate = true
 		return clientCertificate(base, request)
 	}
-	if err := w.sock.StartTLS(ctx, tls.Client, config); err != nil {
+	secure := tls.Client(w.raw, config)
+	w.conn, w.in = secure, bufio.NewReader(secure)
+	if err := secure.HandshakeContext(ctx); err != nil {
 		if isTimeout(err) && w.awaitsMore() {
 			e.deaf, err = true, io.EOF
 		}
-		_ = w.sock.Close()
+		_ = w.raw.Close()
 		return nil, askedForCertificate, err
 	}
 	w.askedForCertificate = askedForCertificate

@@ -16,7 +16,7 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/address"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 )
 
 const (
@@ -84,7 +84,7 @@ func NewMonitor(ctx context.Context, config Config) *Monitor {
 		examiner: examiner{address: config.Backend, tls: config.TLS, http2: config.OnlyGRPC, ciphers: config.Ciphers},
 	}
 	m.contain = func(f func()) {
-		if crash := socket.Guard(f); crash != nil {
+		if crash := panics.Guard(f); crash != nil {
 			config.Observer.Ended(config.Backend.Address, crash)
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 )
 
 const (
@@ -46,12 +48,7 @@ func IsRefusal(err error) bool {
 }
 
 // Suspect has the listener looked at now. It never waits.
-func (m *Monitor) Suspect() {
-	select {
-	case m.listener.suspicion <- struct{}{}:
-	default:
-	}
-}
+func (m *Monitor) Suspect() { poll.Signal(m.listener.suspicion) }
 
 // Refusing reports whether the last knock was refused.
 func (m *Monitor) Refusing() bool { return m.listener.refusal.Load() != nil }

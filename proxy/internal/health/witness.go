@@ -13,12 +13,13 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 )
 
 const (
@@ -32,7 +33,8 @@ const (
 // server is still the one that was examined, and asking costs it nothing.
 type witness struct {
 	raw    net.Conn
-	sock   *socket.Conn
+	conn   net.Conn      // raw, or TLS over it
+	in     *bufio.Reader // of conn
 	framer *http2.Framer // nil unless it speaks HTTP/2
 	spent  bool          // its answer has no clean end, or said that it is the last
 
@@ -41,7 +43,6 @@ type witness struct {
 	fallen  atomic.Bool
 	reader  sync.WaitGroup
 	guarded bool
-	peeking sync.Mutex
 }
 
 // answer is what a server said. Its status is zero if it spoke only of the connection.
@@ -56,12 +57,12 @@ type answer struct {
 // ingress could prevent.
 func (w *witness) askHTTP1(host string) (answer, error) {
 	// If this fails, the read says why.
-	_, _ = fmt.Fprintf(w.sock, "OPTIONS / HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nX-Forwarded-Proto: https\r\n\r\n", host, userAgent)
-	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(w.sock, maxAnswer)), nil)
+	_, _ = fmt.Fprintf(w.conn, "OPTIONS / HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nX-Forwarded-Proto: https\r\n\r\n", host, userAgent)
+	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(w.in, maxAnswer)), nil)
 	if err != nil {
 		return answer{}, err
 	}
-	_ = w.sock.SetDeadline(time.Now().Add(moment))
+	_ = w.raw.SetDeadline(time.Now().Add(moment))
 	body, err := io.ReadAll(response.Body)
 	w.spent = err != nil || response.Close
 	return answer{response.StatusCode, response.Header.Get("Location"), string(body)}, nil
@@ -69,10 +70,10 @@ func (w *witness) askHTTP1(host string) (answer, error) {
 
 // greetHTTP2 exchanges settings, which no server takes for a request.
 func (w *witness) greetHTTP2() error {
-	w.framer = http2.NewFramer(w.sock, w.sock)
+	w.framer = http2.NewFramer(w.conn, w.in)
 	w.framer.SetMaxReadFrameSize(16 << 10)
 	w.framer.ReadMetaHeaders, w.framer.MaxHeaderListSize = hpack.NewDecoder(4096, nil), maxAnswer
-	_, _ = io.WriteString(w.sock, http2.ClientPreface)
+	_, _ = io.WriteString(w.conn, http2.ClientPreface)
 	_ = w.framer.WriteSettings()
 	_, err := w.readFrame()
 	return err
@@ -126,13 +127,13 @@ func (w *witness) readFrame() (http2.Frame, error) {
 	return frame, nil
 }
 
-func (w *witness) state() tls.ConnectionState { return w.sock.Conn.(*tls.Conn).ConnectionState() }
+func (w *witness) state() tls.ConnectionState { return w.conn.(*tls.Conn).ConnectionState() }
 
 func (w *witness) agreedOnHTTP2() bool { return w.state().NegotiatedProtocol == "h2" }
 
 // endWith closes the connection if ctx ends before stop is called.
 func (w *witness) endWith(ctx context.Context) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { _ = w.sock.Close() })
+	return context.AfterFunc(ctx, func() { _ = w.raw.Close() })
 }
 
 // awaitsMore tells why a hello has had no answer, by ending our side. A plaintext
@@ -140,7 +141,7 @@ func (w *witness) endWith(ctx context.Context) (stop func() bool) {
 // server sends a record, or stays silent.
 func (w *witness) awaitsMore() bool {
 	const firstRecordType, lastRecordType = 0x14, 0x17
-	if half, ok := w.raw.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+	if closeWrite(w.raw) != nil {
 		return false
 	}
 	_ = w.raw.SetDeadline(time.Now().Add(answerTimeout))
@@ -151,21 +152,21 @@ func (w *witness) awaitsMore() bool {
 
 // speaksFirst reports whether the server sends before it is asked, as grpc-go does.
 func (w *witness) speaksFirst() bool {
-	_ = w.sock.SetDeadline(time.Now().Add(moment / 2))
-	_ = w.sock.Fill()
-	_ = w.sock.SetDeadline(time.Now().Add(answerTimeout))
-	return w.sock.Readable() && len(w.sock.Buffered()) > 0
+	_ = w.raw.SetDeadline(time.Now().Add(moment / 2))
+	_, err := w.in.Peek(1)
+	_ = w.raw.SetDeadline(time.Now().Add(answerTimeout))
+	return err == nil
 }
 
 // guard reads until the server closes the connection, sends GOAWAY or speaks out
 // of turn, and then calls fell. It runs under contain.
 func (w *witness) guard(contain func(func()), fell func()) {
 	w.guarded = true
-	_ = w.sock.SetDeadline(time.Time{})
+	_ = w.raw.SetDeadline(time.Time{})
 	w.reader.Go(func() {
 		contain(func() {
 			if w.framer == nil {
-				_, _ = w.sock.Read(make([]byte, 1))
+				_, _ = w.in.ReadByte()
 				return
 			}
 			for err := error(nil); err == nil; {
@@ -184,9 +185,12 @@ func (w *witness) stands() bool { return w != nil && !w.spent && !w.fallen.Load(
 
 // standsNow also asks the socket, so it knows of a close that guard has yet to read.
 func (w *witness) standsNow() bool {
-	w.peeking.Lock()
-	defer w.peeking.Unlock()
-	return w.sock.Quiet() && w.stands()
+	quiet := true
+	poll.Portable(w.raw).Control(func(fd uintptr) {
+		_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+		quiet = errors.Is(err, syscall.EAGAIN)
+	})
+	return quiet && w.stands()
 }
 
 func (w *witness) close() {
@@ -194,7 +198,7 @@ func (w *witness) close() {
 	case w == nil:
 	case w.guarded:
 		w.fallen.Store(true)
-		_ = w.sock.SetDeadline(time.Now())
+		_ = w.raw.SetDeadline(time.Now())
 		w.reader.Wait()
 	default:
 		w.hangUp()
@@ -203,7 +207,16 @@ func (w *witness) close() {
 
 // hangUp leaves no reset and no cut TLS stream behind, which servers log.
 func (w *witness) hangUp() {
-	_ = w.sock.SetDeadline(time.Now().Add(moment))
-	_ = w.sock.CloseWrite()
-	w.sock.Linger(moment)
+	_ = w.raw.SetDeadline(time.Now().Add(moment))
+	_, _ = closeWrite(w.conn), closeWrite(w.raw)
+	_ = w.raw.SetDeadline(time.Now().Add(moment))
+	_, _ = io.Copy(io.Discard, w.raw)
+	_ = w.raw.Close()
+}
+
+func closeWrite(conn net.Conn) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }

@@ -46,7 +46,7 @@ func (l *Link) openCharges() {
 		l.charges.account.Open(l.Budget, budget.Fixed, nil)
 		return
 	}
-	l.turn.input.Open(l.Budget, budget.OwnerFunc(l.Evict))
+	l.turn.input.Open(l.Budget, l)
 	l.charges.account.Open(l.Budget, budget.Queued, (*holder)(l))
 	l.Budget.Sockets.Add(1, 0)
 	l.Sock.StaySmall()

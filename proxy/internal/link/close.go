@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -26,7 +26,7 @@ func (l *Link) Close() error {
 // Abort is Close with RST, which also drops what the kernel holds.
 func (l *Link) Abort(cause error) {
 	l.Locked(func() { l.Stop(cause) })
-	_ = l.Sock.Abort()
+	l.Sock.Abort()
 }
 
 // Retire asks the client to stop using the connection, as soon as that is safe.
@@ -80,7 +80,7 @@ func (l *Link) closesAtOnce() (atOnce bool) {
 	if l.turn.eof || errors.Is(l.turn.err, ErrLastRequest) {
 		l.Locked(func() { atOnce = l.idle() && l.role == Client && l.Sock.Brief() })
 	}
-	return atOnce
+	return atOnce || l.Linger == 0
 }
 
 // close ends the streams, then the socket and the charges, and tells the owner.
@@ -96,23 +96,24 @@ func (l *Link) close(mayWait bool) {
 			cause = l.codec.Finish(cause)
 		}
 	})
-	l.flush(&l.Batch)
+	l.flush(l.Batch)
 	l.Locked(l.send)
 	l.guard(func() { l.closeSocket(mayWait) })
-	_ = l.Sock.Driver.Close()
+	l.Sock.Shut(false)
 	l.Locked(func() {
-		if l.closeCharges(); isPanic(l.Sock.Err()) {
+		if l.closeCharges(); panics.Is(l.Sock.Err()) {
 			l.Stop(l.Sock.Err())
 		}
-		if isPanic(l.cause) {
+		if panics.Is(l.cause) {
 			cause = l.cause
 		}
 	})
+	batches.Put(l.Batch)
 	_, _ = l.owner.Advance(cause)
 }
 
 func (l *Link) guard(f func()) {
-	if crash := socket.Guard(f); crash != nil {
+	if crash := panics.Guard(f); crash != nil {
 		l.Locked(func() { l.Stop(crash) })
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
@@ -69,12 +70,14 @@ const (
 // so may need no lingering close.
 var ErrLastRequest = errors.New("the client's last request was answered")
 
+var batches = sync.Pool{New: func() any { return new(stream.Batch) }}
+
 // Link is one connection.
 type Link struct {
 	Sock   *socket.Conn
 	Budget *budget.Budget
-	// Batch belongs to the reader.
-	Batch stream.Batch
+	// Batch belongs to the reader, which has one only during a turn.
+	Batch *stream.Batch
 	// Out is under the lock. Whoever adds to it calls Wrote.
 	Out socket.Buffer
 	// Linger is how long a client may go on sending after our close. It is for the reader.
@@ -100,8 +103,9 @@ func (l *Link) Init(sock *socket.Conn, b *budget.Budget, role Role) {
 		role = Internal
 	}
 	l.Sock, l.Budget, l.role, l.lastInput = sock, b, role, poll.Now()
+	l.Batch = batches.Get().(*stream.Batch)
 	l.openCharges()
-	sock.QueueWrites((*drainListener)(l))
+	sock.Notify((*drainListener)(l))
 }
 
 // Role returns the kind of peer.
@@ -110,7 +114,7 @@ func (l *Link) Role() Role { return l.role }
 // Start has the link read until it ends.
 func (l *Link) Start(owner Owner) {
 	l.owner = owner
-	l.Sock.Driver.Drive((*task)(l))
+	l.Sock.Drive((*task)(l))
 }
 
 // Run is Start for a link that keeps one codec. closed is told why it ended.
@@ -122,8 +126,10 @@ func (l *Link) Run(codec Codec, closed func(error)) {
 type closer func(error)
 
 func (f closer) Advance(closed error) (Codec, error) {
-	f(closed)
-	return nil, nil
+	if closed != nil {
+		f(closed)
+	}
+	return nil, stream.ErrHandover // there is no other codec
 }
 
 // Await calls start, and waits for the end of the link that it starts.
@@ -138,20 +144,21 @@ func Await(start func(closed func(error))) error {
 func (l *Link) Locked(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer socket.Catch(l.Stop)
+	defer panics.Catch(l.Stop)
 	f()
 }
 
 // Act is Locked for a goroutine that has no Batch of its own.
 func (l *Link) Act(f func(*stream.Batch)) {
-	var b stream.Batch
-	l.Locked(func() { f(&b) })
-	l.flush(&b)
+	b := batches.Get().(*stream.Batch)
+	l.Locked(func() { f(b) })
+	l.flush(b)
+	batches.Put(b)
 }
 
 // flush empties b even if handlers panic, because other links wait for it.
 func (l *Link) flush(b *stream.Batch) {
-	for crash := socket.Guard(b.Flush); crash != nil; crash = socket.Guard(b.Flush) {
+	for crash := panics.Guard(b.Flush); crash != nil; crash = panics.Guard(b.Flush) {
 		l.Locked(func() { l.Stop(crash) })
 	}
 }
@@ -159,15 +166,10 @@ func (l *Link) flush(b *stream.Batch) {
 // Stop has the reader end the link. The first cause stands, unless a panic follows
 // it. This and the methods below are called under the lock.
 func (l *Link) Stop(cause error) {
-	if l.cause == nil || isPanic(cause) && !isPanic(l.cause) {
+	if l.cause == nil || panics.Is(cause) && !panics.Is(l.cause) {
 		l.cause = cause
-		l.Sock.Driver.Wake()
+		l.Sock.Wake()
 	}
-}
-
-func isPanic(err error) bool {
-	_, ok := errors.AsType[*socket.Panic](err)
-	return ok
 }
 
 // Stopped reports whether Stop has been called.
@@ -177,7 +179,7 @@ func (l *Link) Stopped() bool { return l.cause != nil }
 func (l *Link) Unpark() {
 	if l.parked {
 		l.parked = false
-		l.Sock.Driver.Wake()
+		l.Sock.Wake()
 	}
 }
 

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -58,14 +59,14 @@ func (l *Link) write(p []byte) {
 	l.noteTraffic(len(p))
 	l.charges.unanswered = 0
 	l.charges.unmeasured += len(p)
-	_, _ = l.Sock.Write(p)
+	l.Sock.Write(p)
 }
 
 func (l *Link) afterWrite(b *stream.Batch) {
 	switch err := l.Sock.Err(); {
-	case err != nil && l.role == Backend && !isPanic(err):
+	case err != nil && l.role == Backend && !panics.Is(err):
 		// What it sent before is read first, such as an early reply or a GOAWAY.
-		l.Sock.Driver.Wake()
+		l.Sock.Wake()
 	case err != nil:
 		l.Stop(err)
 	case l.codec != nil:

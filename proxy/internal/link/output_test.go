@@ -16,6 +16,7 @@ import (
 // A chunked body comes in many pieces before any flush.
 func TestOutputStaysInPooledMemory(t *testing.T) {
 	eachWay(t, func(t *testing.T, l *Link, peer *net.TCPConn) {
+		l.Sock.Detach()
 		sent := make([]byte, 4*socket.BufferSize)
 		_, _ = rand.Read(sent)
 		l.Act(func(b *stream.Batch) {

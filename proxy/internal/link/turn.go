@@ -4,10 +4,10 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"time"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
@@ -34,7 +34,7 @@ var errDetached = errors.New("the link is detached")
 type turn struct {
 	err      error
 	plan     Plan
-	peer     socket.PeerState
+	peer     poll.PeerState
 	input    budget.Input
 	detached func() error
 	now      time.Duration
@@ -57,7 +57,13 @@ type task Link
 
 func (k *task) Take(event poll.Event) (n int) {
 	l, t := (*Link)(k), &k.turn
-	defer socket.Catch(l.fail)
+	defer panics.Catch(l.fail)
+	if l.Batch == nil {
+		l.Batch = batches.Get().(*stream.Batch)
+	}
+	if event.Writable {
+		l.Sock.Push()
+	}
 	t.now, t.due = event.Time, event.Woken
 	t.unusual = t.unusual || event.Unusual || l.Sock.Err() != nil
 	t.unconfirmed = t.unconfirmed || event.Readable || l.Sock.Err() != nil
@@ -83,7 +89,7 @@ func (k *task) Take(event poll.Event) (n int) {
 
 // fail keeps the first error, unless a panic follows it.
 func (l *Link) fail(err error) {
-	if l.turn.err == nil || isPanic(err) {
+	if l.turn.err == nil || panics.Is(err) {
 		l.turn.err = err
 	}
 }
@@ -102,41 +108,24 @@ func (l *Link) read() {
 	// A splice cannot get past urgent data, and may take it for the end.
 	if t.askedPeer = false; t.pipeRoom > 0 && !t.unusual && len(l.Sock.Buffered()) == 0 {
 		var err error
-		if t.piped, err = l.Sock.ReadPipe(t.pipeRoom); t.piped != nil || socket.WouldBlock(err) {
+		if t.piped, err = l.Sock.ReadPipe(t.pipeRoom); t.piped != nil || poll.WouldBlock(err) {
 			t.due, t.unconfirmed = t.due || err == nil, err == nil
 			return
 		}
 	}
-	switch emptied, err := l.Sock.ReadNow(); {
+	switch more, err := l.Sock.ReadNow(); {
 	case err == nil:
 		// After a read that has emptied the socket, the next would only return
 		// EAGAIN, unless a close came with the data.
-		t.due, t.unconfirmed = true, !emptied || t.unusual
-	case socket.WouldBlock(err):
+		t.due, t.unconfirmed = true, more || t.unusual
+	case poll.WouldBlock(err):
 		t.unconfirmed = false
-		t.due = t.due || l.Sock.Pinned() > 0 // part of a TLS record
+	case errors.Is(err, io.EOF) && l.codec != nil:
+		t.due, t.eof = true, true
+		t.err = l.codec.OnEOF()
 	default:
-		l.endInput(err)
+		t.err = err
 	}
-}
-
-func (l *Link) endInput(err error) {
-	t := &l.turn
-	if t.due = true; errors.Is(err, io.EOF) && l.codec != nil {
-		t.eof = true
-		err = l.codec.OnEOF()
-	}
-	t.err = err
-}
-
-func (k *task) Await() {
-	l := (*Link)(k)
-	defer socket.Catch(l.fail)
-	before := len(l.Sock.Buffered())
-	if err := l.Sock.Fill(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-		l.endInput(err)
-	}
-	l.turn.received += len(l.Sock.Buffered()) - before
 }
 
 // consume changes codec in place.
@@ -145,44 +134,55 @@ func (l *Link) consume() error {
 		if l.codec == nil {
 			codec, err := l.owner.Advance(nil)
 			if codec == nil {
-				l.Sock.SetAside()
+				l.Sock.Rest()
 				l.HoldInput(0, false)
 				return err
 			}
-			l.Locked(func() { l.codec = codec })
-			l.ClearAlarm()
+			l.setCodec(codec)
 		}
 		if err := l.codec.Consume(); !errors.Is(err, stream.ErrHandover) {
 			return err
 		}
-		l.Locked(func() { l.codec = nil })
-		l.ClearAlarm()
+		l.setCodec(nil)
 	}
 }
 
-func (k *task) Settle() poll.Next {
+func (l *Link) setCodec(codec Codec) {
+	l.Locked(func() { l.codec = codec })
+	l.ClearAlarm()
+}
+
+func (k *task) Settle() (again bool) {
 	l, t := (*Link)(k), &k.turn
 	if t.due && t.err == nil {
 		l.dispatch()
 	}
 	switch {
-	case t.err != nil:
-		return poll.Stop
-	case t.unconfirmed && (t.plan != Park || !t.askedPeer):
-		return poll.Again
-	case t.plan == Park:
-		return poll.Park
+	case t.err == nil:
+		batches.Put(l.Batch)
+		l.Batch = nil
+		return t.unconfirmed && (t.plan != Park || !t.askedPeer)
+	case errors.Is(t.err, errDetached):
+		l.Sock.Detach()
+		go l.runDetached()
+	case l.closesAtOnce():
+		l.Sock.Drive(nil)
+		l.close(false)
+	default:
+		l.Sock.Detach()
+		go l.close(true)
 	}
-	return poll.Read
+	return false
 }
 
 // dispatch writes what the codec has produced, and learns how to wait.
 func (l *Link) dispatch() {
 	t := &l.turn
-	defer socket.Catch(l.fail)
+	defer panics.Catch(l.fail)
 	for t.err == nil {
 		l.Batch.Flush()
 		if l.Locked(l.plan); t.plan != Consume {
+			l.Batch.Flush()
 			return
 		}
 		l.fail(l.consume())
@@ -207,18 +207,6 @@ func (l *Link) plan() {
 	}
 }
 
-func (k *task) Stopped() {
-	l, t := (*Link)(k), &k.turn
-	switch {
-	case errors.Is(t.err, errDetached):
-		go l.runDetached()
-	case l.closesAtOnce():
-		l.close(false)
-	default:
-		go l.close(true)
-	}
-}
-
 // Detach returns the error with which an Owner has f run on a goroutine, where it
 // may use the socket and wait. Turns go on once it has succeeded.
 func (l *Link) Detach(f func() error) error {
@@ -228,16 +216,15 @@ func (l *Link) Detach(f func() error) error {
 
 func (l *Link) runDetached() {
 	t := &l.turn
-	l.flush(&l.Batch)
-	if crash := socket.Guard(func() { t.err = t.detached() }); crash != nil {
+	l.flush(l.Batch)
+	if crash := panics.Guard(func() { t.err = t.detached() }); crash != nil {
 		t.err = crash
 	}
 	if t.detached = nil; t.err != nil {
 		l.close(true)
-		return
+	} else {
+		l.Sock.Drive((*task)(l))
 	}
-	t.unconfirmed = true
-	l.Sock.Driver.Drive((*task)(l))
 }
 
 // HoldInput follows Consume. It charges for the input that is left, and for an
@@ -264,7 +251,7 @@ func (l *Link) Piped() (p stream.Pipe) {
 // SetAlarm causes a turn after d, unless an alarm is set already.
 func (l *Link) SetAlarm(d time.Duration) {
 	if t := &l.turn; t.alarm == 0 {
-		t.alarm, t.timer = poll.Now()+d, time.AfterFunc(d, l.Sock.Driver.Wake)
+		t.alarm, t.timer = poll.Now()+d, time.AfterFunc(d, l.Sock.Wake)
 	}
 }
 
@@ -280,7 +267,7 @@ func (l *Link) ClearAlarm() {
 func (l *Link) Overdue() bool { return l.turn.alarm != 0 && poll.Now() >= l.turn.alarm }
 
 // Peer returns what was last seen of the peer while the reader was parked.
-func (l *Link) Peer() socket.PeerState { return l.turn.peer }
+func (l *Link) Peer() poll.PeerState { return l.turn.peer }
 
 // EOF reports whether the peer's FIN has been read.
 func (l *Link) EOF() bool { return l.turn.eof }

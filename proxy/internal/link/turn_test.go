@@ -11,6 +11,7 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
@@ -46,7 +47,7 @@ func pair(t *testing.T) (ours, peer *net.TCPConn) {
 
 type connTest func(t *testing.T, l *Link, peer *net.TCPConn)
 
-func oneWay(t *testing.T, name string, convert func(net.Conn) net.Conn, test connTest) {
+func oneWay(t *testing.T, name string, convert func(net.Conn) poll.Conn, test connTest) {
 	t.Run(name, func(t *testing.T) {
 		ours, peer := pair(t)
 		l := new(Link)
@@ -57,13 +58,13 @@ func oneWay(t *testing.T, name string, convert func(net.Conn) net.Conn, test con
 }
 
 func eachSocket(t *testing.T, test connTest) {
-	oneWay(t, "worker", func(conn net.Conn) net.Conn { return poll.Adopt(conn, 0) }, test)
-	oneWay(t, "portable", func(conn net.Conn) net.Conn { return conn }, test)
+	oneWay(t, "worker", func(conn net.Conn) poll.Conn { return poll.Adopt(conn, 0) }, test)
+	oneWay(t, "portable", poll.Portable, test)
 }
 
 func eachWay(t *testing.T, test connTest) {
 	eachSocket(t, test)
-	oneWay(t, "wrapped", func(conn net.Conn) net.Conn { return hidden{conn} }, test)
+	oneWay(t, "wrapped", func(conn net.Conn) poll.Conn { return poll.Adopt(hidden{conn}, 0) }, test)
 }
 
 func start(l *Link, codec planner) chan error {
@@ -109,7 +110,7 @@ func TestResetThatCameBeforeParkingIsNoticed(t *testing.T) {
 		_ = peer.Close()
 		errReset := errors.New("reset")
 		err := testkit.Receive(t, "the reset to be noticed", start(l, func() (Plan, error) {
-			if l.Peer() == socket.PeerReset {
+			if l.Peer() == poll.PeerReset {
 				return Park, errReset
 			}
 			return Park, nil
@@ -128,7 +129,7 @@ func TestParkedConnectionIsWokenAndClosed(t *testing.T) {
 			return Park, nil
 		})
 		testkit.Receive(t, "the first turn", turns)
-		l.Sock.Driver.Wake()
+		l.Sock.Wake()
 		testkit.Receive(t, "a turn after Wake", turns)
 		testkit.Check(t, l.Sock.Close())
 		if err := testkit.Receive(t, "the link to end", ended); !errors.Is(err, net.ErrClosed) {
@@ -140,7 +141,7 @@ func TestParkedConnectionIsWokenAndClosed(t *testing.T) {
 func TestPanicEndsOnlyItsConnection(t *testing.T) {
 	eachWay(t, func(t *testing.T, l *Link, _ *net.TCPConn) {
 		err := testkit.Receive(t, "the link to end", start(l, func() (Plan, error) { panic("oops") }))
-		if crash, ok := errors.AsType[*socket.Panic](err); !ok || !strings.Contains(crash.Stack, "turn_test.go") {
+		if crash, ok := errors.AsType[*panics.Error](err); !ok || !strings.Contains(crash.Stack, "turn_test.go") {
 			t.Errorf("got %v, want the panic and its stack", err)
 		}
 	})
@@ -157,9 +158,11 @@ func TestEveryRecordOfABurstIsRead(t *testing.T) {
 				_, _ = client.Write(make([]byte, size))
 			}
 		}()
-		testkit.Check(t, l.Sock.StartTLS(testkit.Context(t), tls.Server, &tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}}))
+		l.Sock.Detach()
+		_, err := l.Sock.AcceptTLS(&tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}}, 0, func(int) {})
+		testkit.Check(t, err)
 		got := 0
-		err := testkit.Receive(t, "every record", start(l, func() (Plan, error) {
+		err = testkit.Receive(t, "every record", start(l, func() (Plan, error) {
 			got += len(l.Sock.Buffered())
 			if l.Sock.Discard(len(l.Sock.Buffered())); got == records*size {
 				return Read, io.EOF
@@ -196,7 +199,7 @@ func TestPanicOnAnotherGoroutineEndsTheLinkAndFreesItsLock(t *testing.T) {
 					defer b.Sent(h, nil, 1)
 					act(b, h)
 				})
-				if err := testkit.Receive(t, "the link to end", ended); !isPanic(err) || *h.events != 2 {
+				if err := testkit.Receive(t, "the link to end", ended); !panics.Is(err) || *h.events != 2 {
 					t.Errorf("ended with %v after %d events, want a panic and the event behind it", err, *h.events)
 				}
 			})

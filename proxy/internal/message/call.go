@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
@@ -17,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 )
 
 // call wraps the two streams that grpc-proxy copies between, to mend what it
@@ -40,12 +39,10 @@ func (p *Path) intercept(srv any, client grpc.ServerStream, _ *grpc.StreamServer
 // guard makes a panic the end of one call. grpc-go recovers from none, and nor
 // do grpc-proxy's two goroutines, which run nothing but RecvMsg and SendMsg.
 func (p *Path) guard(step func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			p.Observer.Log.Error("a fault in splitproxy ended a call", zap.Error(fmt.Errorf("panic: %v", value)), zap.Stack("stack"))
-			err = status.Error(codes.Internal, "splitproxy: a fault in the proxy ended this call")
-		}
-	}()
+	defer panics.Catch(func(crash error) {
+		p.Observer.Ended("grpc-go", crash)
+		err = status.Error(codes.Internal, "splitproxy: a fault in the proxy ended this call")
+	})
 	return step()
 }
 

@@ -27,6 +27,7 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -108,7 +109,7 @@ func New(config Config) (*Path, error) {
 }
 
 func internal(conn net.Conn) *socket.Conn {
-	sock := socket.New(conn)
+	sock := socket.New(poll.Portable(conn))
 	sock.Internal = true
 	return sock
 }

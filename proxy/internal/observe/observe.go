@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 )
 
 // A failure that repeats with every request is logged this often.
@@ -78,7 +78,7 @@ func (o *Observer) Lost(pool string, cause error) {
 // Ended logs why a connection ended. It says little, because health checks and
 // scanners end badly all day long.
 func (o *Observer) Ended(peer string, err error) {
-	if crash, ok := errors.AsType[*socket.Panic](err); ok {
+	if crash, ok := errors.AsType[*panics.Error](err); ok {
 		o.Log.Error("a fault in splitproxy ended a connection", zap.String("peer", peer), zap.Error(err), zap.String("stack", crash.Stack))
 	} else if line := o.Log.Check(zap.DebugLevel, "a connection ended"); line != nil {
 		line.Write(zap.String("peer", peer), zap.Error(err))

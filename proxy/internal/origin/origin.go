@@ -3,12 +3,10 @@ package origin
 
 import (
 	"encoding/base64"
-	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 )
 
 // Port is one of the two traffic ports.
@@ -25,15 +23,12 @@ func (p Port) String() string { return [...]string{Main: "main", Web: "web"}[p] 
 // Client is what we know of the other end of an accepted connection.
 type Client struct {
 	Port Port
-	// IP is empty for a peer on a Unix socket.
-	IP  string
-	TLS bool
+	// Addr is invalid, and IP empty, for a peer on a Unix socket.
+	Addr netip.Addr
+	IP   string
+	TLS  bool
 	// TLSInFront tells that a load balancer ended the client's TLS, by its PROXY header.
 	TLSInFront bool
-	// Source, Version, Cipher and Worker are the client's backend.Route.
-	Source          netip.Addr
-	Version, Cipher uint16
-	Worker          poll.Worker
 	// Refusal, if set, is the answer to every request on the connection.
 	Refusal *fault.Fault
 
@@ -46,14 +41,11 @@ type Client struct {
 }
 
 // New judges a peer, once, by the address of its socket.
-func New(port Port, remote net.Addr, trusted []netip.Prefix) Client {
-	tcp, ok := remote.(*net.TCPAddr)
-	if !ok {
-		return Client{Port: port}
+func New(port Port, remote netip.Addr, trusted []netip.Prefix) *Client {
+	c := &Client{Port: port, Addr: remote.Unmap(), proxies: trusted}
+	if remote.IsValid() {
+		c.IP, c.trusted = c.Addr.String(), c.isProxy(c.Addr)
 	}
-	ip := tcp.AddrPort().Addr().Unmap().WithZone("")
-	c := Client{Port: port, IP: ip.String(), proxies: trusted}
-	c.trusted = c.isProxy(ip)
 	return c
 }
 

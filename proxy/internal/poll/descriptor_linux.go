@@ -3,9 +3,9 @@ package poll
 import (
 	"io"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,163 +13,144 @@ import (
 // closing is the bit of descriptor.users that bars new ones.
 const closing = 1 << 30
 
-// descriptor is a net.Conn that a worker watches, and the runtime does not.
+// descriptor is a socket that a worker watches, and the runtime does not.
 type descriptor struct {
 	watch
-	remote net.Addr
+	remote netip.AddrPort
+	ended  atomic.Bool
 	// The last user closes the descriptor, so that none can meet its next owner.
 	users atomic.Int32
 }
 
 // newDescriptor closes fd if it fails.
-func newDescriptor(fd int, remote net.Addr, on Worker) (*descriptor, error) {
+func newDescriptor(fd int, remote netip.AddrPort, on Worker) (*descriptor, error) {
 	d := &descriptor{remote: remote}
 	if err := d.join(fd, on); err != nil {
-		closeFD(int32(fd))
+		_ = unix.Close(fd)
 		return nil, err
 	}
 	return d, nil
 }
 
-// WorkerOf returns the worker that reads conn, or the first if none does.
-func WorkerOf(conn net.Conn) Worker {
-	if d, ok := conn.(*descriptor); ok {
-		return d.worker.name
-	}
-	return 0
-}
-
-// Adopt moves a new connection to a worker, if it can. The result takes the place of conn.
-func Adopt(conn net.Conn, on Worker) net.Conn {
-	raw := RawOf(conn)
-	if raw == nil {
-		return conn
-	}
+// Adopt moves a new connection to a worker, if it can. A wrapper stays as it is,
+// because it may buffer or transform its bytes.
+func Adopt(conn net.Conn, on Worker) Conn {
 	var twin *descriptor
-	_ = raw.Control(func(original uintptr) {
-		if fd, err := unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0); err == nil {
-			twin, _ = newDescriptor(fd, conn.RemoteAddr(), on)
-		}
-	})
+	fallback := Portable(conn)
+	switch conn.(type) {
+	case *net.TCPConn, *net.UnixConn:
+		fallback.Control(func(original uintptr) {
+			if fd, err := unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0); err == nil {
+				twin, _ = newDescriptor(fd, fallback.Remote(), on)
+			}
+		})
+	}
 	if twin == nil {
-		return conn
+		return fallback
 	}
 	_ = conn.Close()
 	return twin
 }
 
-// Hold implements Holder.
-func (d *descriptor) Hold() (fd uintptr, open bool) {
-	for {
-		users := d.users.Load()
-		if users&closing != 0 {
-			return 0, false
-		}
+func (d *descriptor) Control(f func(fd uintptr)) {
+	if d.hold() {
+		defer d.release()
+		f(uintptr(d.fd))
+	}
+}
+
+func (d *descriptor) hold() bool {
+	for users := d.users.Load(); users&closing == 0; users = d.users.Load() {
 		if d.users.CompareAndSwap(users, users+1) {
-			return uintptr(d.fd), true
+			return true
 		}
 	}
+	return false
 }
 
-// Release implements Holder.
-func (d *descriptor) Release() {
+func (d *descriptor) release() {
 	if d.users.Add(-1) == closing {
-		closeFD(d.fd)
+		_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(d.fd), 0, 0)
 	}
 }
 
-func (d *descriptor) Close() error {
+func (d *descriptor) Shut(reset bool) {
 	if !d.leave() {
-		return net.ErrClosed
+		return
+	}
+	if reset {
+		_ = unix.SetsockoptLinger(int(d.fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	}
 	d.users.Add(closing + 1)
-	d.Release()
-	return nil
+	d.release()
 }
 
-func (d *descriptor) Read(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
+func (d *descriptor) transfer(name string, call uintptr, p []byte, flags uintptr) (n int, err error) {
+	errno := syscall.EBADF
+	d.Control(func(fd uintptr) { n, errno = transfer(call, fd, p, flags) })
+	switch errno {
+	case 0:
+		return n, nil
+	case syscall.EAGAIN:
+		return 0, ErrWouldBlock
+	case syscall.EBADF:
+		return 0, net.ErrClosed
 	}
-	n, err := d.transfer(&d.in, "read", func(fd uintptr) (int, syscall.Errno) { return Receive(fd, p) })
+	return 0, &net.OpError{Op: name, Net: "socket", Err: errno}
+}
+
+func (d *descriptor) Receive(p []byte) (int, error) {
+	n, err := d.transfer("read", unix.SYS_RECVFROM, p, 0)
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
 	return n, err
 }
 
-func (d *descriptor) Write(p []byte) (sent int, err error) {
-	for n := 0; sent < len(p) && err == nil; sent += n {
-		n, err = d.transfer(&d.out, "write", func(fd uintptr) (int, syscall.Errno) { return Send(fd, p[sent:], false) })
+func (d *descriptor) Send(p []byte, corked bool) (int, error) {
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if corked {
+		flags |= unix.MSG_MORE
 	}
-	return sent, err
-}
-
-// transfer repeats a system call until it has no need to wait.
-func (d *descriptor) transfer(way *direction, name string, call func(fd uintptr) (int, syscall.Errno)) (n int, err error) {
-	var errno syscall.Errno
-	err = (*rawDescriptor)(d).until(way, func(fd uintptr) bool {
-		n, errno = call(fd)
-		return errno != syscall.EAGAIN
-	})
-	if err == nil && errno != 0 {
-		err = &net.OpError{Op: name, Net: "socket", Err: errno}
+	n, err := d.transfer("write", unix.SYS_SENDTO, p, flags)
+	if WouldBlock(err) {
+		return 0, nil
 	}
-	return max(n, 0), err
+	return n, err
 }
 
-func (d *descriptor) CloseWrite() error { return (*rawDescriptor)(d).Control(shutDown) }
-
-func (d *descriptor) SetLinger(seconds int) error {
-	return (*rawDescriptor)(d).Control(func(fd uintptr) {
-		_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(seconds)})
-	})
+func (d *descriptor) Full() (full bool) {
+	d.Control(func(fd uintptr) { full = pollOne(fd, unix.POLLOUT) == 0 })
+	return full
 }
 
-func (d *descriptor) LocalAddr() net.Addr {
-	var local unix.RawSockaddrInet6
-	_ = (*rawDescriptor)(d).Control(func(fd uintptr) { localAddress(fd, &local) })
-	return tcpAddress(&local)
+func (d *descriptor) Quiet() (quiet bool) {
+	d.Control(func(fd uintptr) { quiet = pollOne(fd, unix.POLLIN) == 0 })
+	return quiet
 }
 
-func (d *descriptor) RemoteAddr() net.Addr               { return d.remote }
-func (d *descriptor) SetReadDeadline(t time.Time) error  { return d.setDeadline(&d.in, t) }
-func (d *descriptor) SetWriteDeadline(t time.Time) error { return d.setDeadline(&d.out, t) }
-
-func (d *descriptor) SetDeadline(t time.Time) error {
-	_ = d.SetReadDeadline(t)
-	return d.SetWriteDeadline(t)
+func (d *descriptor) Peer() PeerState {
+	state := PeerReset
+	d.Control(func(fd uintptr) { state = peerState(fd, d.ended.Load()) })
+	return state
 }
 
-func (d *descriptor) SyscallConn() (syscall.RawConn, error) { return (*rawDescriptor)(d), nil }
-
-// rawDescriptor is a descriptor as a syscall.RawConn.
-type rawDescriptor descriptor
-
-func (r *rawDescriptor) Control(f func(fd uintptr)) error {
-	d := (*descriptor)(r)
-	fd, open := d.Hold()
-	if !open {
-		return net.ErrClosed
-	}
-	defer d.Release()
-	f(fd)
-	return nil
+func (d *descriptor) Unacknowledged() (n int) {
+	d.Control(func(fd uintptr) { n = unacknowledged(fd) })
+	return n
 }
 
-func (r *rawDescriptor) Read(f func(fd uintptr) bool) error  { return r.until(&r.in, f) }
-func (r *rawDescriptor) Write(f func(fd uintptr) bool) error { return r.until(&r.out, f) }
-
-// until calls f, and again after each event, until it is done, the deadline
-// passes or the socket is closed.
-func (r *rawDescriptor) until(way *direction, f func(fd uintptr) bool) error {
-	for first, done := true, false; !done; first = false {
-		if err := r.await(way, first); err != nil {
-			return err
-		}
-		if err := r.Control(func(fd uintptr) { done = f(fd) }); err != nil {
-			return err
-		}
-	}
-	return nil
+func (d *descriptor) Local() (at netip.AddrPort) {
+	d.Control(func(fd uintptr) { _, at, _ = withAddress(unix.SYS_GETSOCKNAME, fd, 0) })
+	return at
 }
+
+// SendFIN fails only on a connection that is gone, which its reader will find.
+func (d *descriptor) SendFIN() {
+	d.ended.Store(true)
+	d.Control(func(fd uintptr) { _, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) })
+}
+
+func (d *descriptor) Remote() netip.AddrPort { return d.remote }
+func (d *descriptor) Worker() (Worker, bool) { return d.worker.name, true }
+func (*descriptor) HalfCloses() bool         { return true }

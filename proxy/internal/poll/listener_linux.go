@@ -1,7 +1,6 @@
 package poll
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 	"net"
@@ -9,7 +8,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,7 +29,7 @@ type listener struct {
 	inner   *net.TCPListener
 	raw     syscall.RawConn
 	watch   watch
-	admit   func(net.Conn)
+	admit   func(Conn)
 	stopped chan error
 
 	// The rest belongs to the worker.
@@ -40,7 +38,7 @@ type listener struct {
 	// on, which are all that come once its queue has been empty.
 	tuned, inherited bool
 	accepted         uint
-	next             Next
+	again            bool
 	err              error
 }
 
@@ -70,7 +68,8 @@ func (l *listener) checkOpen() {
 	}
 }
 
-// tune sets what package net sets by default.
+// tune sets what package net sets by default. It also leaves a connection in the kernel
+// until its first bytes come or a second has passed, which spares a wake-up and a read.
 func tune(fd int) error {
 	const seconds, probes = 15, 9
 	return errors.Join(
@@ -79,51 +78,56 @@ func tune(fd int) error {
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds),
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, seconds),
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, probes),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1),
 	)
 }
 
-func (l *listener) Accept(admit func(net.Conn)) error {
+func (l *listener) Accept(admit func(Conn)) error {
 	l.admit = admit
 	l.watch.Drive(l)
 	return <-l.stopped
 }
 
 func (l *listener) Take(event Event) int {
-	l.next, l.err = Stop, net.ErrClosed
-	if !event.Closed {
+	if l.err = net.ErrClosed; !event.Closed {
 		_ = l.raw.Control(l.acceptSome)
 	}
 	return 0
 }
 
-func (l *listener) Settle() Next { return l.next }
-func (l *listener) Stopped()     { l.stopped <- l.err }
-func (*listener) Await()         {}
+func (l *listener) Settle() (again bool) {
+	if l.err != nil {
+		l.watch.Drive(nil)
+		l.stopped <- l.err
+		return false
+	}
+	return l.again
+}
 
 func (l *listener) acceptSome(listening uintptr) {
-	for range maxAccepts {
-		var peer unix.RawSockaddrInet6
-		switch fd, errno := accept(listening, &peer); errno {
+	l.again, l.err = true, nil
+	for i := 0; i < maxAccepts && l.again && l.err == nil; i++ {
+		switch fd, peer, errno := withAddress(unix.SYS_ACCEPT4, listening, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC); errno {
 		case 0:
-			if !l.inherited {
-				_ = tune(fd)
-			}
-			conn, err := newDescriptor(fd, tcpAddress(&peer), Worker(l.accepted/workerRun))
-			if l.accepted++; err != nil {
-				l.err = err
-				return
-			}
-			l.admit(conn)
+			l.err = l.adopt(fd, peer)
 		case unix.EAGAIN, unix.EINVAL: // the latter while it refuses
-			l.next, l.inherited = Read, l.tuned
-			return
+			l.again, l.inherited = false, l.tuned
 		case unix.ECONNABORTED:
 		default:
 			l.err = os.NewSyscallError("accept4", errno)
-			return
 		}
 	}
-	l.next = Again
+}
+
+func (l *listener) adopt(fd int, peer netip.AddrPort) error {
+	if !l.inherited {
+		_ = tune(fd)
+	}
+	conn, err := newDescriptor(fd, peer, Worker(l.accepted/workerRun))
+	if l.accepted++; err == nil {
+		l.admit(conn)
+	}
+	return err
 }
 
 func (l *listener) Refuse(refuse bool) (err error) {
@@ -144,14 +148,4 @@ func (l *listener) Refuse(refuse bool) (err error) {
 func (l *listener) Close() error {
 	defer l.watch.leave()
 	return l.inner.Close()
-}
-
-// tcpAddress reads an address of either family.
-func tcpAddress(raw *unix.RawSockaddrInet6) *net.TCPAddr {
-	ip := netip.AddrFrom16(raw.Addr)
-	if raw.Family == unix.AF_INET {
-		ip = netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(raw)).Addr)
-	}
-	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&raw.Port))[:])
-	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, port))
 }

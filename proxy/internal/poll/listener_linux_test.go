@@ -24,17 +24,19 @@ func dial(t *testing.T, listener net.Listener) net.Conn {
 	client, err := net.Dial("tcp", listener.Addr().String())
 	testkit.Check(t, err)
 	t.Cleanup(func() { _ = client.Close() })
+	_, err = client.Write([]byte{1}) // or it would be accepted only after a second
+	testkit.Check(t, err)
 	return client
 }
 
 // serve accepts until the test ends.
 func serve(t *testing.T, inner net.Listener) (port Port, next func() *descriptor) {
-	port, accepted := Listen(inner), make(chan net.Conn, 4)
+	port, accepted := Listen(inner), make(chan Conn, 4)
 	t.Cleanup(func() { _ = port.Close() })
-	go func() { _ = port.Accept(func(conn net.Conn) { accepted <- conn }) }()
+	go func() { _ = port.Accept(func(conn Conn) { accepted <- conn }) }()
 	return port, func() *descriptor {
 		conn := testkit.Receive(t, "a connection", accepted)
-		t.Cleanup(func() { _ = conn.Close() })
+		t.Cleanup(func() { conn.Shut(false) })
 		return conn.(*descriptor)
 	}
 }
@@ -64,8 +66,8 @@ func TestAcceptedConnectionKnowsBothAddresses(t *testing.T) {
 			inner := listenOn(t, address)
 			_, next := serve(t, inner)
 			client, conn := dial(t, inner), next()
-			if conn.RemoteAddr().String() != client.LocalAddr().String() || conn.LocalAddr().String() != client.RemoteAddr().String() {
-				t.Errorf("got %v to %v, want %v to %v", conn.RemoteAddr(), conn.LocalAddr(), client.LocalAddr(), client.RemoteAddr())
+			if conn.Remote().String() != client.LocalAddr().String() || conn.Local().String() != client.RemoteAddr().String() {
+				t.Errorf("got %v to %v, want %v to %v", conn.Remote(), conn.Local(), client.LocalAddr(), client.RemoteAddr())
 			}
 		})
 	}

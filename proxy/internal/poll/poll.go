@@ -1,24 +1,84 @@
-// Package poll decides when a connection's code runs, and on which goroutine. It
-// knows nothing of what the bytes mean.
+// Package poll gives connections whose calls never wait, and decides when their
+// code runs, and on which goroutine. It knows nothing of what the bytes mean.
 //
 // On Linux there is a worker for each thread: one goroutine with an epoll of its
 // own, which gives turns to many connections. Anywhere else, and for a connection
-// that hides its descriptor, each connection gets a goroutine. Either is called
-// the connection's reader.
+// that hides its descriptor, goroutines stand in for the kernel and the worker.
+// Whatever runs a connection's turns is called its reader.
 package poll
 
 import (
 	"net"
+	"net/netip"
 	"syscall"
 	"time"
 )
 
+// Conn is a connection that has turns. Any goroutine may call any method.
+type Conn interface {
+	// Receive returns ErrWouldBlock if nothing has come. After that, or after a
+	// short read, the next bytes cause a turn.
+	Receive(p []byte) (int, error)
+	// Send takes what it has room for. The rest must be offered again, in a turn that
+	// is Writable. If corked, a partial packet waits for what follows.
+	Send(p []byte, corked bool) (int, error)
+	// Full reports whether Send has no room. If so, a Writable turn follows.
+	Full() bool
+	// Quiet reports whether the peer has neither sent nor closed.
+	Quiet() bool
+	Peer() PeerState
+	// Unacknowledged returns the bytes that the kernel has yet to deliver, or zero if it cannot say.
+	Unacknowledged() int
+	// Control runs f if there is a descriptor and it is open.
+	Control(f func(fd uintptr))
+	// Addresses are invalid for anything but TCP.
+	Remote() netip.AddrPort
+	Local() netip.AddrPort
+
+	// Drive gives the turns to a task, or with nil to none. The first is woken and readable.
+	Drive(Task)
+	Wake()
+	// AwaitLeave waits until work that keeps the thread for long may begin.
+	AwaitLeave(Lane)
+	// Worker returns the worker that reads the connection, if one does.
+	Worker() (Worker, bool)
+
+	HalfCloses() bool
+	SendFIN()
+	// Shut closes the connection, with RST if told to, and causes a turn.
+	Shut(reset bool)
+}
+
+// ErrWouldBlock is temporary, so crypto/tls keeps its state and reads on later.
+var ErrWouldBlock error = syscall.EAGAIN
+
+// WouldBlock reports whether err only means that nothing has arrived.
+func WouldBlock(err error) bool { return err == ErrWouldBlock } //nolint:errorlint // nothing wraps it, and this runs for every read
+
+// PeerState is what can be learnt of a peer without reading.
+type PeerState uint8
+
+const (
+	PeerOpen  PeerState = iota
+	PeerEnded           // it may have left bytes that we have yet to read
+	PeerReset
+)
+
+// Task is the code that a connection's turns run. Other connections share its
+// goroutine, so it may neither wait nor panic.
+type Task interface {
+	// Take begins a turn: it reads, and returns how many bytes came.
+	Take(Event) int
+	// Settle ends the turn: it writes. Other turns may have begun in between. It
+	// reports whether it wants another, behind theirs.
+	Settle() (again bool)
+}
+
 // Event says why a turn is due.
 type Event struct {
-	// Time is by the clock of Now.
-	Time time.Duration
+	Time time.Duration // by Now
 	// Readable means that bytes or a close may have come.
-	Readable bool
+	Readable, Writable bool
 	// Unusual means that a close, an error or urgent data may have come. A read
 	// stops short at each.
 	Unusual bool
@@ -27,67 +87,29 @@ type Event struct {
 	Closed bool
 }
 
-// Next is what a Task wants after its turn.
-type Next uint8
+// Lane orders the TLS handshakes that wait for leave to compute. Finishing comes
+// before starting, or a burst that is too large for its time limit would finish nothing.
+type Lane uint8
 
 const (
-	// Read waits for input.
-	Read Next = iota
-	// Park waits for Wake, or for the peer to close.
-	Park
-	// Again takes another turn, behind the other connections.
-	Again
-	// Stop takes no more turns, until the next Drive.
-	Stop
+	UnderWay   Lane = iota
+	NewBackend      // a request is waiting for it
+	NewClient
+	laneCount
 )
 
-// Task is the code that a connection's turns run. Only Await may wait, because
-// other connections share the goroutine. No method may panic.
-type Task interface {
-	// Take begins a turn: it reads, and returns how many bytes came.
-	Take(Event) int
-	// Settle ends the turn: it writes. Other turns may have begun in between.
-	Settle() Next
-	// Stopped follows Stop.
-	Stopped()
-	// Await reads, and waits until bytes come or the read deadline passes. It is
-	// called only on a goroutine that serves no other connection.
-	Await()
-}
+// Worker names one of the workers.
+type Worker uint16
 
-// Driver gives one connection its turns.
-type Driver interface {
-	// Drive returns at once. The first turn is woken.
-	Drive(Task)
-	// Wake causes a turn. Any goroutine may call it.
-	Wake()
-	// Close closes the connection, and causes a turn.
+// Port is a listener.
+type Port interface {
+	// Accept passes each new connection to admit, which must not wait, until it
+	// fails. It may then be called again.
+	Accept(admit func(Conn)) error
+	// Refuse makes the kernel refuse connections or, with false, queue them again.
+	// It keeps the port. Only a worker's listener can.
+	Refuse(bool) error
 	Close() error
-}
-
-// DriverOf returns the driver for conn.
-func DriverOf(conn net.Conn) Driver {
-	if driver, ok := conn.(Driver); ok {
-		return driver
-	}
-	return &portable{conn: conn, woken: make(chan struct{}, 1)}
-}
-
-// RawOf returns nil for a wrapper. One that merely embeds a socket may buffer or
-// transform its bytes.
-func RawOf(conn net.Conn) (raw syscall.RawConn) {
-	switch conn.(type) {
-	case *net.TCPConn, *net.UnixConn, Driver:
-		raw, _ = conn.(syscall.Conn).SyscallConn()
-	}
-	return raw
-}
-
-// Holder is a connection that lends its descriptor, with no closure to allocate.
-type Holder interface {
-	// Hold keeps an open descriptor open, until Release.
-	Hold() (fd uintptr, open bool)
-	Release()
 }
 
 var epoch = time.Now()
@@ -96,8 +118,7 @@ var epoch = time.Now()
 // clock. It is never zero.
 func Now() time.Duration { return time.Since(epoch) | 1 }
 
-// longAgo is a deadline that interrupts a read.
-var longAgo = time.Unix(1, 0)
-
-// Worker names one of the workers.
-type Worker uint16
+func addressOf(at net.Addr) netip.AddrPort {
+	tcp, _ := at.(*net.TCPAddr)
+	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap().WithZone(""), tcp.AddrPort().Port())
+}

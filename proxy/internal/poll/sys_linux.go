@@ -1,8 +1,9 @@
 package poll
 
 import (
+	"encoding/binary"
+	"net/netip"
 	"os"
-	"runtime"
 	"syscall"
 	"unsafe"
 
@@ -13,41 +14,59 @@ import (
 // might. Telling it wakes the runtime's monitor thread after every idle spell,
 // which at low rates costs more than the relaying itself.
 
-// Receive reads from a socket without waiting. p must not be empty.
-func Receive(fd uintptr, p []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+// transfer is recvfrom or sendto, and p must not be empty. Tests make it fail.
+var transfer = func(call, fd uintptr, p []byte, flags uintptr) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
 	return int(n), errno
 }
 
-// Send writes to a socket without waiting. If corked, a partial packet waits for
-// what follows. p must not be empty.
-func Send(fd uintptr, p []byte, corked bool) (int, syscall.Errno) {
-	flags := uintptr(unix.MSG_NOSIGNAL)
-	if corked {
-		flags |= unix.MSG_MORE
+func pollOne(fd uintptr, events int16) int16 {
+	var now unix.Timespec
+	poll := unix.PollFd{Fd: int32(fd), Events: events}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	return poll.Revents
+}
+
+// peerState needs to know whether we have sent FIN, because two FINs raise
+// POLLHUP just as a reset does whose error a write has already taken.
+func peerState(fd uintptr, weEnded bool) PeerState {
+	switch events := pollOne(fd, unix.POLLRDHUP); {
+	case events&unix.POLLERR != 0, events&unix.POLLHUP != 0 && !weEnded:
+		return PeerReset
+	case events != 0:
+		return PeerEnded
 	}
-	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
-	return int(n), errno
+	return PeerOpen
 }
 
-func shutDown(fd uintptr) { _, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) }
-
-func accept(listener uintptr, peer *unix.RawSockaddrInet6) (int, syscall.Errno) {
-	size := uint32(unsafe.Sizeof(*peer))
-	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(peer)), uintptr(unsafe.Pointer(&size)),
-		unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
-	return int(fd), errno
+func unacknowledged(fd uintptr) int {
+	var n int32
+	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
+	return int(n)
 }
 
-func localAddress(fd uintptr, local *unix.RawSockaddrInet6) {
-	size := uint32(unsafe.Sizeof(*local))
-	_, _, _ = syscall.RawSyscall(unix.SYS_GETSOCKNAME, fd, uintptr(unsafe.Pointer(local)), uintptr(unsafe.Pointer(&size)))
+// withAddress makes a call that yields an address: accept4 or getsockname.
+func withAddress(call, fd, flags uintptr) (int, netip.AddrPort, syscall.Errno) {
+	var raw unix.RawSockaddrInet6
+	size := uint32(unsafe.Sizeof(raw))
+	result, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	var ip netip.Addr
+	switch raw.Family {
+	case unix.AF_INET:
+		ip = netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(&raw)).Addr)
+	case unix.AF_INET6:
+		ip = netip.AddrFrom16(raw.Addr).Unmap()
+	}
+	return int(result), netip.AddrPortFrom(ip, binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&raw.Port))[:])), errno
 }
 
-func closeFD(fd int32) { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
-
-func subscribe(epoll, operation int, fd int32, events uint32) error {
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(epoll, operation, int(fd), &unix.EpollEvent{Events: events | unix.EPOLLET, Fd: fd}))
+func subscribe(epoll, fd int32, events uint32) error {
+	event := unix.EpollEvent{Events: events | unix.EPOLLET, Fd: fd}
+	_, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(epoll), unix.EPOLL_CTL_ADD, uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0)
+	if errno != 0 {
+		return os.NewSyscallError("epoll_ctl", errno)
+	}
+	return nil
 }
 
 // pollNow cannot be interrupted, as it does not wait.
@@ -56,29 +75,7 @@ func pollNow(epoll uintptr, events []unix.EpollEvent) int {
 	return max(int(n), 0)
 }
 
-// Yielder is an eventfd in the runtime's poller. Each user has its own, because
-// one that yields without pause would keep another from ever having its turn.
-type Yielder struct{ event syscall.RawConn }
-
-// Yield raises the event and waits for it, which makes the runtime poll every
-// socket. runtime.Gosched would not.
-func (y *Yielder) Yield() {
-	if y.event == nil {
-		fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
-		if err != nil {
-			runtime.Gosched()
-			return
-		}
-		y.event, _ = os.NewFile(uintptr(fd), "yield").SyscallConn()
-	}
-	raised := false
-	_ = y.event.Read(func(fd uintptr) bool {
-		if raised {
-			return true
-		}
-		raised = true
-		one := uint64(1)
-		_, _, errno := syscall.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
-		return errno != 0
-	})
+func raise(eventFD int32) {
+	one := uint64(1)
+	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(eventFD), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
 }

@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"cmp"
 	"os"
 	"runtime"
 	"sync"
@@ -19,25 +20,43 @@ const (
 	bulkRead = 16 << 10
 	// maxEvents bounds the sockets that join one round.
 	maxEvents = 256
+	// maxSlice bounds the time for which handshakes may begin between two rounds.
+	maxSlice = 10 * time.Millisecond
 )
 
 // worker is the reader of many connections, which so need no goroutine each. It
 // has an epoll of its own, and waits for that in the runtime's. It works in
 // rounds: it reads every connection, in the order in which they became ready, and
 // then writes. So requests that came together share their writes, and none is overtaken.
+//
+// Go looks for ready sockets only when no goroutine can run, or every 10 ms. After a
+// burst of hellos, that is behind a second of signatures. So handshakes wait in a
+// line. After each round one has leave to go on, and more for as long as the round
+// took. Leave is not a lock, so a handshake that stalls holds up no other.
 type worker struct {
-	name Worker
-	// roundBegan is by Now, and zero between rounds.
-	roundBegan atomic.Int64
-	yielder    Yielder // belongs to the goroutine
+	name       Worker
+	roundBegan atomic.Int64 // by Now, and zero between rounds
 
-	mu      sync.Mutex
-	epoll   *os.File // nil while there is nothing to watch
-	epollFD int
-	watches []*watch // by descriptor
-	members int
-	queue   []*watch
-	asleep  bool
+	mu              sync.Mutex
+	epoll           *os.File
+	epollFD, bellFD int32    // to raise the second causes a round
+	watches         []*watch // by descriptor
+	members         int
+	queue           []*watch
+	line            [laneCount][]chan struct{}
+	running, asleep bool
+
+	// These belong to the goroutine.
+	events   [maxEvents]unix.EpollEvent
+	round    []turn
+	sliceEnd time.Duration
+}
+
+// turn is one connection's part in a round.
+type turn struct {
+	watch *watch
+	task  Task // nil once settled
+	event Event
 }
 
 // There is a worker for each thread.
@@ -59,149 +78,131 @@ func Stuck() (longest time.Duration) {
 	return longest
 }
 
-// open starts the worker's goroutine, which runs until it has no member left.
+// open makes the worker's descriptors, which last as long as the process.
 func (w *worker) open() error {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return os.NewSyscallError("epoll_create1", err)
+	if w.epoll != nil {
+		return nil
 	}
+	fd, epollErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	bell, bellErr := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	_ = unix.SetNonblock(fd, true) // so that the runtime polls it
 	epoll := os.NewFile(uintptr(fd), "epoll")
-	if err := epoll.SetReadDeadline(time.Time{}); err != nil { // it does not
-		_ = epoll.Close()
-		return err
+	err := cmp.Or(epollErr, bellErr, subscribe(int32(fd), int32(bell), unix.EPOLLIN), epoll.SetReadDeadline(time.Time{}))
+	if err != nil {
+		_, _ = epoll.Close(), unix.Close(bell)
+		return os.NewSyscallError("epoll", err)
 	}
-	w.epoll, w.epollFD = epoll, fd
-	go w.run(epoll)
+	w.epoll, w.epollFD, w.bellFD = epoll, int32(fd), int32(bell)
 	return nil
 }
 
-func (w *worker) enqueue(s *watch) {
-	if s.task != nil && !s.queued {
-		s.queued = true
-		w.queue = append(w.queue, s)
-		w.rouse()
-	}
-}
-
+// rouse makes sure of another round. The goroutine runs while the worker has members.
 func (w *worker) rouse() {
-	if w.asleep {
+	if !w.running {
+		w.running = true
+		raw, _ := w.epoll.SyscallConn()
+		go func() { _ = raw.Read(w.work) }()
+	} else if w.asleep {
 		w.asleep = false
-		_ = w.epoll.SetReadDeadline(longAgo)
+		raise(w.bellFD)
 	}
 }
 
-// loop is the state of a worker's goroutine.
-type loop struct {
-	*worker
-	events [maxEvents]unix.EpollEvent
-	round  []turn
-	spent  int // bytes since other goroutines last had the thread
-	over   bool
-}
-
-// turn is one connection's part in a round.
-type turn struct {
-	watch *watch
-	task  Task // nil once settled
-	event Event
-}
-
-// run stays inside one call of RawConn.Read until it is roused, because each new
-// call forgets that the epoll became readable.
-func (w *worker) run(epoll *os.File) {
-	raw, _ := epoll.SyscallConn()
-	l := &loop{worker: w}
-	for work := l.work; !l.over; {
-		_ = epoll.SetReadDeadline(time.Time{})
-		_ = raw.Read(work)
+// work runs rounds. When it returns false, the runtime runs every other goroutine
+// that can run, polls its sockets, and calls it again once the epoll has an event.
+func (w *worker) work(epoll uintptr) (over bool) {
+	if w.sliceEnd != 0 && Now() < w.sliceEnd && w.giveLeave() {
+		return false
 	}
-	_ = epoll.Close()
-}
-
-// work runs rounds until no connection needs one, and reports whether that is for good.
-func (l *loop) work(epoll uintptr) bool {
-	for l.spent = 0; ; l.spent += roundCost {
-		if l.spent >= yieldAfter {
-			l.spent = 0
-			l.yielder.Yield()
+	w.sliceEnd = 0
+	for spent := 0; spent < yieldAfter; spent += roundCost {
+		ready, began := pollNow(epoll, w.events[:]), Now()
+		w.roundBegan.Store(int64(began))
+		w.begin(w.events[:ready], began)
+		spent += w.play()
+		w.roundBegan.Store(0)
+		if w.giveLeave() {
+			w.sliceEnd = Now() + min(Now()-began, maxSlice)
+			return false
 		}
-		ready, now := pollNow(epoll, l.events[:]), Now()
-		l.roundBegan.Store(int64(now))
-		l.begin(l.events[:ready], now)
-		l.play()
-		l.roundBegan.Store(0)
-		if ready < maxEvents && l.rest() {
-			return l.over
+		if resting, over := w.rest(ready < maxEvents); resting {
+			return over
 		}
 	}
+	raise(w.bellFD)
+	return false
 }
 
 // begin makes a round of the queue and of the sockets that have events.
-func (l *loop) begin(events []unix.EpollEvent, now time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.asleep = false
+func (w *worker) begin(events []unix.EpollEvent, now time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.asleep = false
 	for _, event := range events {
 		// An event may be for the descriptor's last owner, which costs a needless read.
-		if s := l.watches[event.Fd]; s != nil {
-			s.notice(event.Events)
+		if int(event.Fd) < len(w.watches) && w.watches[event.Fd] != nil {
+			w.watches[event.Fd].notice(event.Events)
 		}
 	}
-	for _, s := range l.queue {
+	for _, s := range w.queue {
 		if s.queued = false; s.task != nil {
-			s.pending.Time, s.pending.Readable = now, s.in.ready
-			l.round = append(l.round, turn{s, s.task, s.pending})
-			s.in.ready, s.pending.Woken = false, false
+			s.pending.Time = now
+			w.round = append(w.round, turn{s, s.task, s.pending})
+			s.pending = Event{Unusual: s.pending.Unusual, Closed: s.pending.Closed}
 		}
 	}
-	clear(l.queue)
-	l.queue = l.queue[:0]
+	clear(w.queue)
+	w.queue = w.queue[:0]
 }
 
-func (l *loop) play() {
-	for i := range l.round {
-		t := &l.round[i]
+// play returns the bytes of the round's large reads.
+func (w *worker) play() (bulk int) {
+	for i := range w.round {
+		t := &w.round[i]
 		if n := t.task.Take(t.event); n >= bulkRead {
-			l.spent += n
-			l.settle(t)
+			bulk += n
+			w.settle(t)
 		}
 	}
-	for i := range l.round {
-		if t := &l.round[i]; t.task != nil {
-			l.settle(t)
+	for i := range w.round {
+		if t := &w.round[i]; t.task != nil {
+			w.settle(t)
 		}
 	}
-	clear(l.round)
-	l.round = l.round[:0]
+	clear(w.round)
+	w.round = w.round[:0]
+	return bulk
 }
 
-// settle completes a turn, and decides when the connection next has one.
-func (l *loop) settle(t *turn) {
-	switch t.task.Settle() {
-	case Stop:
-		l.mu.Lock()
-		t.watch.task = nil
-		l.mu.Unlock()
-		t.task.Stopped()
-	case Again:
-		l.mu.Lock()
-		l.enqueue(t.watch)
-		l.mu.Unlock()
+func (w *worker) settle(t *turn) {
+	if t.task.Settle() {
+		w.mu.Lock()
+		t.watch.enqueue()
+		w.mu.Unlock()
 	}
 	t.task = nil
 }
 
-// rest reports whether the queue is empty.
-func (l *loop) rest() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.queue) > 0 {
-		return false
+// giveLeave reports whether a handshake was waiting. If so, the caller must yield to it.
+func (w *worker) giveLeave() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for lane, waiting := range w.line {
+		if len(waiting) > 0 {
+			close(waiting[0])
+			w.line[lane] = waiting[1:]
+			raise(w.bellFD)
+			return true
+		}
 	}
-	if l.over = l.members == 0; l.over {
-		l.epoll, l.watches = nil, nil
-	}
-	l.asleep = !l.over
-	return true
+	return false
+}
+
+// rest reports whether no more work is known, and whether that is for good.
+func (w *worker) rest(sawAll bool) (resting, over bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.asleep = sawAll && len(w.queue)+len(w.line[UnderWay])+len(w.line[NewBackend])+len(w.line[NewClient]) == 0
+	w.running = !w.asleep || w.members > 0
+	return w.asleep, !w.running
 }

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -129,7 +129,7 @@ func (x *exchange) Fail(err error) {
 
 // Evict implements budget.Owner, for a request that has yet to be sent.
 func (x *exchange) Evict() {
-	defer socket.Catch(func(crash error) { x.relay.Observer.Ended("client", crash) })
+	defer panics.Catch(func(crash error) { x.relay.Observer.Ended("client", crash) })
 	x.interrupt(func(b *stream.Batch) {
 		if x.leave != nil {
 			x.fail(b, fault.BufferBudget)

@@ -1,7 +1,6 @@
 package socket
 
 import (
-	"net"
 	"syscall"
 	"time"
 )
@@ -23,15 +22,11 @@ const (
 	WideBuffers = 2 * PipeSize
 )
 
-// sizing is who decides the size of a socket's buffers.
-type sizing uint8
-
-const (
-	unsized  sizing = iota
-	near            // we have
-	far             // the kernel does
-	farFixed        // we have, while memory is short
-)
+// sizes is what SizeBuffers last decided.
+type sizes struct {
+	known, near, short bool
+	asked, receive     int
+}
 
 // StartSmall gives SmallBuffer to a socket that has yet to connect, or to those that
 // a listener will accept. A window cannot be taken back, so later is too late.
@@ -45,43 +40,36 @@ func StartSmall(raw syscall.RawConn) error {
 }
 
 // StaySmall comes before the first read, and holds until SizeBuffers names a size.
-func (c *Conn) StaySmall() { c.wire.control(holdReceive) }
+func (c *Conn) StaySmall() { c.Control(holdReceive) }
 
 // SizeBuffers keeps the kernel's buffers as small as the path allows. With a receive
 // of zero, that buffer stays as it is. Otherwise a near peer gets that size, and a
 // far one what the kernel thinks it needs, unless memory is short. Calls must not overlap.
 func (c *Conn) SizeBuffers(receive int, short bool) {
-	if receive == c.asked && (c.sizing == near || c.sizing == far && !short || c.sizing == farFixed && short) {
+	s := &c.sizes
+	if s.known && s.asked == receive && (s.near || s.short == short) {
 		return
 	}
-	c.asked = receive
-	c.wire.control(func(fd uintptr) {
-		if c.sizing == unsized {
+	c.Control(func(fd uintptr) {
+		if peer := c.Remote().Addr(); !s.known {
 			limitUnsent(fd, maxUnsent)
-			if peer, _ := c.wire.RemoteAddr().(*net.TCPAddr); peer == nil || peer.IP.IsLoopback() || roundTrip(fd) < nearRoundTrip {
-				c.sizing = near
-			}
+			s.near = !peer.IsValid() || peer.IsLoopback() || roundTrip(fd) < nearRoundTrip
 		}
-		switch {
-		case c.sizing == near, short:
-			if receive > 0 {
-				fixReceive(fd, receive)
-			}
-			if c.sizing != near {
-				c.sizing = farFixed
-				fixBuffer(fd, syscall.SO_SNDBUF, fixedSend)
-			}
+		switch fixed := s.near || short; {
 		case receive == 0:
-			c.sizing = far
 			holdReceive(fd) // and nothing else
-		default:
-			if c.sizing = far; freeBuffers(fd) { // or what is fixed now would stay so
-				fixReceive(fd, receive)
-				freeBuffers(fd)
-			}
+		case fixed:
+			fixReceive(fd, receive)
+		case freeBuffers(fd): // or what is fixed now would stay so
+			fixReceive(fd, receive)
+			freeBuffers(fd)
 		}
-		c.receiveBuffer = receiveBuffer(fd)
+		if short && !s.near {
+			fixBuffer(fd, syscall.SO_SNDBUF, fixedSend)
+		}
+		s.receive = receiveBuffer(fd)
 	})
+	s.known, s.asked, s.short = true, receive, short
 }
 
 // Widen makes room for whole pipes, or takes it back. It follows SizeBuffers, and
@@ -91,10 +79,10 @@ func (c *Conn) Widen(wide bool) {
 	if !wide {
 		unsent, receive = maxUnsent, PipeSize/2
 	}
-	c.wire.control(func(fd uintptr) {
-		if limitUnsent(fd, unsent); c.sizing == near {
+	c.Control(func(fd uintptr) {
+		if limitUnsent(fd, unsent); c.sizes.near {
 			fixReceive(fd, receive)
-			c.receiveBuffer = receiveBuffer(fd)
+			c.sizes.receive = receiveBuffer(fd)
 		}
 	})
 }
@@ -102,16 +90,10 @@ func (c *Conn) Widen(wide bool) {
 // ReceiveBuffer returns how much the kernel will hold if we stop reading. It
 // follows SizeBuffers, and must not overlap it.
 func (c *Conn) ReceiveBuffer() int {
-	if c.sizing == far {
-		c.wire.control(func(fd uintptr) { c.receiveBuffer = receiveBuffer(fd) })
+	if s := c.sizes; !s.near && !s.short {
+		c.Control(func(fd uintptr) { c.sizes.receive = receiveBuffer(fd) })
 	}
-	return c.receiveBuffer
-}
-
-// Unacknowledged returns the bytes that the kernel has yet to deliver, or zero if it cannot say.
-func (c *Conn) Unacknowledged() int {
-	n, _ := c.wire.call(askUnacknowledged, nil)
-	return n
+	return c.sizes.receive
 }
 
 // Undelivered returns the bytes that the peer has yet to acknowledge, as far as
@@ -120,40 +102,14 @@ func (c *Conn) Undelivered() int { return c.Backlog() + c.Unacknowledged() }
 
 // Sent returns Unacknowledged, and a count that rises as the peer takes bytes.
 func (c *Conn) Sent() (unacknowledged int, acknowledged int64) {
-	c.wire.mu.Lock() // or bytes on their way from the backlog would count twice
-	defer c.wire.mu.Unlock()
+	c.mu.Lock() // or bytes on their way from the backlog would count twice
+	defer c.mu.Unlock()
 	unacknowledged = c.Unacknowledged()
-	return unacknowledged, c.wire.written.Load() - int64(c.Backlog()+unacknowledged)
-}
-
-// Quiet reports, without waiting, whether the peer has neither sent nor closed.
-// It asks the socket itself, so its caller need not be the reader.
-func (c *Conn) Quiet() bool {
-	_, errno := c.wire.call(peek, nil)
-	return errno == syscall.EAGAIN || c.wire.raw == nil
+	return unacknowledged, c.written.Load() - int64(c.Backlog()+unacknowledged)
 }
 
 // RoundTrip returns the shortest that the kernel has timed, or zero if it cannot say.
 func (c *Conn) RoundTrip() (shortest time.Duration) {
-	c.wire.control(func(fd uintptr) { shortest = roundTrip(fd) })
+	c.Control(func(fd uintptr) { shortest = roundTrip(fd) })
 	return shortest
-}
-
-// PeerState is what can be learnt of a peer without reading.
-type PeerState uint8
-
-// A peer that has ended may have left bytes that we have yet to read.
-const (
-	PeerOpen PeerState = iota
-	PeerEnded
-	PeerReset
-)
-
-// Peer asks the kernel. A connection that has failed counts as reset.
-func (c *Conn) Peer() (state PeerState) {
-	if c.Err() != nil {
-		return PeerReset
-	}
-	c.wire.control(func(fd uintptr) { state = peerState(fd, c.wire.ended.Load()) })
-	return state
 }

@@ -1,8 +1,9 @@
 package socket
 
 import (
-	"io"
 	"syscall"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 )
 
 // PipeSize is the most that one read puts in a pipe.
@@ -33,10 +34,13 @@ func (p *Pipe) Free() {
 }
 
 // Splices reports whether bytes can come and go in pipes.
-func (c *Conn) Splices() bool { return c.wire.holder != nil && !c.Secure() }
+func (c *Conn) Splices() bool {
+	_, direct := c.Worker()
+	return direct && !c.Secure()
+}
 
-// ReadPipe takes up to n bytes that have arrived. With no pipe, and no error that
-// satisfies WouldBlock, it is for ReadNow to go on.
+// ReadPipe takes up to n bytes that have arrived. With neither a pipe nor an error,
+// it is for ReadNow to go on.
 func (c *Conn) ReadPipe(n int) (p *Pipe, err error) {
 	select {
 	case p = <-idlePipes:
@@ -45,49 +49,44 @@ func (c *Conn) ReadPipe(n int) (p *Pipe, err error) {
 			return nil, nil
 		}
 	}
-	moved, errno := c.wire.call(func(fd uintptr, _ []byte) (int, syscall.Errno) { return splice(fd, uintptr(p.ends[1]), n) }, nil)
-	if p.held = max(moved, 0); p.held > 0 {
+	var errno syscall.Errno
+	c.Control(func(fd uintptr) { p.held, errno = splice(fd, uintptr(p.ends[1]), n) })
+	if p.held > 0 {
 		return p, nil
 	}
-	switch p.Free(); errno {
-	case 0:
-		return nil, io.EOF
-	case syscall.EAGAIN:
-		return nil, errWouldBlock
+	if p.Free(); errno == syscall.EAGAIN {
+		return nil, poll.ErrWouldBlock
+	} else if errno != 0 {
+		_ = c.fail(errno)
 	}
-	return nil, c.wire.fail(callError("read", errno))
+	return nil, nil
 }
 
 // WritePipe is Write for a pipe. Only what cannot leave at once is copied.
 func (c *Conn) WritePipe(p *Pipe) {
-	c.wire.spliceFrom(p)
-	buffer := buffers.Get().(*[]byte)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Err() == nil && !c.Blocked() {
+		c.Control(func(fd uintptr) {
+			n, errno := splice(uintptr(p.ends[0]), fd, p.held)
+			if p.held -= n; errno != 0 && errno != syscall.EAGAIN {
+				_ = c.fail(errno)
+			}
+			c.written.Add(int64(n))
+		})
+	}
+	buffer := buffers.Get().(*[BufferSize]byte)
 	defer buffers.Put(buffer)
-	for p.held > 0 {
-		n, err := syscall.Read(p.ends[0], *buffer)
+	for p.held > 0 && c.Err() == nil {
+		n, err := syscall.Read(p.ends[0], buffer[:])
 		if err != nil {
-			_ = c.wire.fail(err)
+			_ = c.fail(err)
 			return
 		}
 		p.held -= n
-		_, _ = c.Write((*buffer)[:n])
+		c.accept(buffer[:n])
 	}
-}
-
-func (w *wire) spliceFrom(p *Pipe) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.err() != nil || w.blocked.Load() {
-		return
-	}
-	switch n, errno := w.call(func(fd uintptr, _ []byte) (int, syscall.Errno) { return splice(uintptr(p.ends[0]), fd, p.held) }, nil); errno {
-	case 0:
-		p.held -= n
-		if w.written.Add(int64(n)); p.held == 0 && !w.writable() {
-			w.enqueue(nil)
-		}
-	case syscall.EAGAIN:
-	default:
-		_ = w.fail(callError("write", errno))
+	if !c.Blocked() && c.full() {
+		c.enqueue(nil)
 	}
 }

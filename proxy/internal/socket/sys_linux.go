@@ -3,51 +3,9 @@ package socket
 import (
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
-
-// As in package poll, calls that traffic repeats do not tell the scheduler.
-
-func peek(fd uintptr, _ []byte) (int, syscall.Errno) {
-	var first byte
-	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&first)), 1, unix.MSG_PEEK, 0, 0)
-	return int(n), errno
-}
-
-func pollOne(fd uintptr, events int16) int16 {
-	var now unix.Timespec
-	poll := unix.PollFd{Fd: int32(fd), Events: events}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
-	return poll.Revents
-}
-
-// askWritable fails with EAGAIN if the kernel is full, and then an event will follow.
-func askWritable(fd uintptr, _ []byte) (int, syscall.Errno) {
-	if pollOne(fd, unix.POLLOUT) == 0 {
-		return 0, syscall.EAGAIN
-	}
-	return 0, 0
-}
-
-// peerState needs to know whether we have sent FIN, because two FINs raise
-// POLLHUP just as a reset does whose error a write has already taken.
-func peerState(fd uintptr, weEnded bool) PeerState {
-	switch events := pollOne(fd, unix.POLLRDHUP); {
-	case events&unix.POLLERR != 0, events&unix.POLLHUP != 0 && !weEnded:
-		return PeerReset
-	case events != 0:
-		return PeerEnded
-	}
-	return PeerOpen
-}
-
-func askUnacknowledged(fd uintptr, _ []byte) (int, syscall.Errno) {
-	var n int32
-	_, _, errno := syscall.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
-	return int(n), errno
-}
 
 func roundTrip(fd uintptr) time.Duration {
 	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
@@ -100,5 +58,5 @@ func newPipe() *Pipe {
 
 func splice(from, to uintptr, n int) (int, syscall.Errno) {
 	moved, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, from, 0, to, 0, uintptr(n), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
-	return int(moved), errno
+	return max(int(moved), 0), errno
 }

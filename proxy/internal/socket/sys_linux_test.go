@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 )
 
 func connect(t *testing.T) (dialled, accepted *Conn) {
@@ -17,8 +18,11 @@ func connect(t *testing.T) (dialled, accepted *Conn) {
 	testkit.Check(t, err)
 	there, err := listener.Accept()
 	testkit.Check(t, err)
-	t.Cleanup(func() { _, _ = here.Close(), there.Close() })
-	return New(here), New(there)
+	dialled, accepted = New(poll.Adopt(here, 0)), New(poll.Adopt(there, 0))
+	dialled.Detach()
+	accepted.Detach()
+	t.Cleanup(func() { _, _ = dialled.Close(), accepted.Close() })
+	return dialled, accepted
 }
 
 func TestBothEndsKnowTheRoundTripFromTheHandshake(t *testing.T) {
@@ -31,18 +35,13 @@ func TestBothEndsKnowTheRoundTripFromTheHandshake(t *testing.T) {
 	}
 }
 
-type unheeding struct{}
-
-func (unheeding) OnDrain() {}
-
 // Only FIN frees a corked tail before the kernel's timer of 200 ms does.
 func TestCorkedTailDoesNotHoldUpItsFIN(t *testing.T) {
 	_, conn := connect(t)
 	conn.SizeBuffers(BufferSize, false)
-	conn.QueueWrites(unheeding{})
 	conn.Cork()
-	_, err := conn.Write(make([]byte, maxUnsent+1))
-	if testkit.Check(t, err); conn.Blocked() {
+	conn.Write(make([]byte, maxUnsent+1))
+	if testkit.Check(t, conn.Err()); conn.Blocked() {
 		t.Error("the connection waits for room that it does not need")
 	}
 }
@@ -51,15 +50,14 @@ func TestLingerOutlastsAReaderThatPauses(t *testing.T) {
 	const timeout = 200 * time.Millisecond
 	reader, conn := connect(t)
 	reader.SizeBuffers(1, false)
-	conn.QueueWrites(unheeding{})
 	size := 0
 	for ; conn.Undelivered() < shortReply; size += 1 << 10 {
-		_, err := conn.Write(make([]byte, 1<<10))
-		testkit.Check(t, err)
+		conn.Write(make([]byte, 1<<10))
+		testkit.Check(t, conn.Err())
 	}
 	go conn.Linger(timeout)
 	time.Sleep(3 * (timeout + ReadingTime(int64(size))))
-	if got, err := io.Copy(io.Discard, reader); err != nil || got != int64(size) {
+	if got, err := io.Copy(io.Discard, reader.NetConn()); err != nil || got != int64(size) {
 		t.Errorf("read %d of %d bytes: %v", got, size, err)
 	}
 }

@@ -1,4 +1,4 @@
-package socket_test
+package poll_test
 
 import (
 	"bufio"
@@ -18,7 +18,7 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/internal/testkit/rig"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 )
 
 // These tests run a whole proxy on real sockets, and make its system calls fail.
@@ -38,7 +38,7 @@ type saboteur struct {
 var saboteurs sync.Map // by a port at either end of the socket
 
 func TestMain(m *testing.M) {
-	socket.Intercept(func(fd uintptr, write bool, call func() (int, syscall.Errno)) (int, syscall.Errno) {
+	poll.Intercept(func(fd uintptr, write bool, call func() (int, syscall.Errno)) (int, syscall.Errno) {
 		local, remote := port(syscall.Getsockname(int(fd))), port(syscall.Getpeername(int(fd)))
 		for _, p := range []int{local, -remote} {
 			if s, ok := saboteurs.Load(p); ok {

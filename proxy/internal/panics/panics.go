@@ -1,0 +1,32 @@
+// Package panics makes errors of panics, so that one costs a connection and not the pod.
+package panics
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+)
+
+type Error struct{ Text, Stack string }
+
+func (p *Error) Error() string { return "panic: " + p.Text }
+
+// Catch, when deferred, passes a panic to report.
+func Catch(report func(error)) {
+	if value := recover(); value != nil {
+		report(&Error{fmt.Sprint(value), string(debug.Stack())})
+	}
+}
+
+// Guard runs f, and returns its panic if it has one.
+func Guard(f func()) (crash error) {
+	defer Catch(func(err error) { crash = err })
+	f()
+	return nil
+}
+
+// Is reports whether err is a panic.
+func Is(err error) bool {
+	_, ok := errors.AsType[*Error](err)
+	return ok
+}
