@@ -11,7 +11,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Config is what a pool needs.
 type Config struct {
 	Budget *budget.Budget
 	Dial   func(context.Context) (*socket.Conn, error)

@@ -85,7 +85,6 @@ type preference struct {
 	next  stream.Pool
 }
 
-// Open implements stream.Pool.
 func (p preference) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
 	if p.first.declined() {
 		return p.next.Open(b, head, end, handler)
@@ -93,7 +92,6 @@ func (p preference) Open(b *stream.Batch, head *stream.Head, end bool, handler s
 	return p.first.Open(b, head, end, handler)
 }
 
-// Wait implements stream.Pool.
 func (p preference) Wait(w stream.Waiter) (leave func(), err error) {
 	if p.first.declined() {
 		return p.next.Wait(w)

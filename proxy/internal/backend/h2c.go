@@ -20,7 +20,6 @@ type H2C struct {
 	config Config
 }
 
-// NewH2C returns an empty pool.
 func NewH2C(config Config) *H2C {
 	p := &H2C{config: config}
 	p.conns = pool.NewH2C(func(ctx context.Context) (h2cConn, error) {
@@ -28,7 +27,7 @@ func NewH2C(config Config) *H2C {
 		if err != nil {
 			return h2cConn{}, err
 		}
-		return h2cConn{h2.NewClient(sock, config.Budget, p.conns.Wake, config.leaving), &config, schemeOf(sock)}, nil
+		return h2cConn{h2.NewClient(sock, config.Budget, p.conns.Wake, config.leaving), &config, schemeOf(sock), false}, nil
 	})
 	return p
 }
@@ -40,7 +39,6 @@ func schemeOf(sock *socket.Conn) string {
 	return "http"
 }
 
-// Open implements stream.Pool.
 func (p *H2C) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (s stream.Stream, err error) {
 	err = stream.ErrNoRoom
 	p.conns.Offer(func(conn h2cConn) bool {
@@ -50,12 +48,10 @@ func (p *H2C) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.
 	return s, err
 }
 
-// Wait implements stream.Pool.
 func (p *H2C) Wait(w stream.Waiter) (leave func(), err error) {
 	return p.conns.Wait(h2cWaiter{waiter{w, &p.config}, p})
 }
 
-// Close ends every connection and its streams.
 func (p *H2C) Close() { p.conns.Close() }
 
 type h2cWaiter struct {
@@ -67,22 +63,20 @@ func (w h2cWaiter) Offer(conn h2cConn) bool { return w.offer(conn, conn.Close) }
 
 // Fail first tries a server that has stopped accepting, but not yet serving.
 func (w h2cWaiter) Fail(err error) {
-	if !w.pool.conns.Offer(func(conn h2cConn) bool { return w.offer(onNotice(conn), conn.Close) }) {
+	served := w.pool.conns.Offer(func(conn h2cConn) bool {
+		conn.onNotice = true
+		return w.Offer(conn)
+	})
+	if !served {
 		w.waiter.Fail(err)
 	}
 }
 
-type onNotice h2cConn
-
-func (c onNotice) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
-	head.Scheme = c.scheme
-	return c.OpenOnNotice(b, head, end, handler)
-}
-
 type h2cConn struct {
 	*h2.Conn
-	config *Config
-	scheme string
+	config   *Config
+	scheme   string
+	onNotice bool
 }
 
 func (c h2cConn) Run() error {
@@ -93,11 +87,7 @@ func (c h2cConn) Run() error {
 
 func (c h2cConn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
 	head.Scheme = c.scheme // Kestrel resets a stream whose scheme is not its connection's
-	s, err := c.Conn.Open(b, primer, head, end, handler)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return c.Conn.Open(b, h2.Opening{Primer: primer, OnNotice: c.onNotice}, head, end, handler)
 }
 
 // primer returns the call that must open a new connection ahead of this one, if

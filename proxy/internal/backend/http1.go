@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 
 	"github.com/splitproxy/splitproxy/pool"
@@ -18,7 +19,6 @@ type HTTP1 struct {
 	lent   atomic.Int32
 }
 
-// NewHTTP1 returns an empty pool.
 func NewHTTP1(config Config) *HTTP1 {
 	running, cancel := context.WithCancel(context.Background())
 	p := &HTTP1{config: config, cancel: cancel}
@@ -38,7 +38,6 @@ func NewHTTP1(config Config) *HTTP1 {
 	return p
 }
 
-// Return implements h1.Lender.
 func (p *HTTP1) Return(conn *h1.Conn, reusable bool) {
 	p.lent.Add(-1)
 	if reusable {
@@ -48,8 +47,126 @@ func (p *HTTP1) Return(conn *h1.Conn, reusable bool) {
 	}
 }
 
-// Close ends every connection and its stream.
 func (p *HTTP1) Close() {
 	p.cancel()
 	p.conns.Close()
+}
+
+// A pool with this many requests in progress is busy.
+const busyPool = 8
+
+// lease is an HTTP/1.1 pool as one client connection sees it. Some servers
+// remember NTLM and Negotiate by connection, so a connection that has carried
+// either belongs to its lease from then on, and ends with it.
+type lease struct {
+	pool   *HTTP1
+	own    atomic.Pointer[h1.Conn] // idle
+	closed atomic.Bool
+}
+
+func signsIn(head *stream.Head) bool {
+	for i := range head.Fields {
+		if f := &head.Fields[i]; f.Is("authorization") || f.Is("proxy-authorization") {
+			value := strings.TrimLeft(f.Value, " \t")
+			for _, scheme := range [...]string{"NTLM", "Negotiate", "Kerberos"} {
+				if len(value) >= len(scheme) && strings.EqualFold(value[:len(scheme)], scheme) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func (s *lease) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	lender := s.lenderFor(head)
+	// The streams of one HTTP/2 connection may be those of many users.
+	if head.Version != stream.HTTP2 || lender == s {
+		if conn := s.own.Swap(nil); conn != nil {
+			if opened := s.reuse(b, conn, head, end, handler, s); opened != nil {
+				return opened, nil
+			}
+		}
+	}
+	for conn, ok := s.pool.conns.Idle(); ok; conn, ok = s.pool.conns.Idle() {
+		if opened := s.reuse(b, conn, head, end, handler, lender); opened != nil {
+			return opened, nil
+		}
+	}
+	return nil, stream.ErrNoRoom
+}
+
+func (s *lease) lenderFor(head *stream.Head) h1.Lender {
+	if signsIn(head) {
+		return s
+	}
+	return s.pool
+}
+
+// reuse returns nil if the backend has just closed the connection. To find out
+// costs a system call, which a busy pool saves on requests that have a retry:
+// its connections are seldom idle for long enough to be closed.
+func (s *lease) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end bool, handler stream.Handler, lender h1.Lender) *h1.Stream {
+	if head.Repeatable() && s.pool.lent.Load() >= busyPool || conn.Quiet() {
+		if opened, err := conn.Open(b, head, end, handler, lender); err == nil {
+			s.pool.lent.Add(1)
+			return opened
+		}
+	}
+	s.pool.conns.Discard(conn)
+	return nil
+}
+
+func (s *lease) Wait(w stream.Waiter) (leave func(), err error) {
+	if again, ok := w.(stream.Retrier); ok && again.Retrying() {
+		return s.pool.conns.WaitForNew(http1Waiter{waiter{w, &s.pool.config}, s})
+	}
+	return s.pool.conns.Wait(http1Waiter{waiter{w, &s.pool.config}, s})
+}
+
+type http1Waiter struct {
+	waiter
+	lease *lease
+}
+
+func (w http1Waiter) Offer(conn *h1.Conn) bool {
+	offered := &offeredConn{lease: w.lease, conn: conn}
+	done := w.offer(offered, func() { _ = conn.Close() })
+	if done && !offered.lent {
+		w.lease.pool.conns.Put(conn)
+	}
+	return done
+}
+
+type offeredConn struct {
+	lease *lease
+	conn  *h1.Conn
+	lent  bool
+}
+
+func (o *offeredConn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	opened, err := o.conn.Open(b, head, end, handler, o.lease.lenderFor(head))
+	if o.lent = err == nil; !o.lent {
+		return nil, err
+	}
+	o.lease.pool.lent.Add(1)
+	return opened, nil
+}
+
+func (s *lease) Return(conn *h1.Conn, reusable bool) {
+	if !reusable {
+		s.pool.Return(conn, false)
+		return
+	}
+	s.pool.lent.Add(-1)
+	if s.keep(conn); s.closed.Load() {
+		s.keep(nil)
+	}
+}
+
+// keep ends the connection that the lease had before.
+func (s *lease) keep(conn *h1.Conn) {
+	if old := s.own.Swap(conn); old != nil {
+		s.pool.conns.Discard(old)
+	}
 }

@@ -76,7 +76,6 @@ func (p *Pools) all() []*pair {
 	return slices.Collect(maps.Values(p.pairs))
 }
 
-// Len returns the number of open connections of each protocol.
 func (p *Pools) Len() (h2c, http1 int) {
 	for _, pair := range p.all() {
 		h2c, http1 = h2c+pair.h2c.conns.Len(), http1+pair.http1.conns.Len()
@@ -87,7 +86,6 @@ func (p *Pools) Len() (h2c, http1 int) {
 	return h2c, http1
 }
 
-// Shed closes the idle HTTP/1.1 connections.
 func (p *Pools) Shed() {
 	for _, pair := range p.all() {
 		idle := pair.http1.conns
@@ -97,7 +95,6 @@ func (p *Pools) Shed() {
 	}
 }
 
-// Close ends every connection and its streams.
 func (p *Pools) Close() {
 	p.mu.Lock()
 	p.closed = true

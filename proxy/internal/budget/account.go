@@ -1,6 +1,8 @@
 package budget
 
-import "time"
+import (
+	"time"
+)
 
 // An Owner gives up its account's bytes when told to, usually by failing.
 type Owner interface{ Evict() }
@@ -9,10 +11,8 @@ type Owner interface{ Evict() }
 // before it is evicted as stalled.
 type Mover interface{ Moving() bool }
 
-// OwnerFunc makes an Owner of a function.
 type OwnerFunc func()
 
-// Evict calls f.
 func (f OwnerFunc) Evict() { f() }
 
 // Account is one holder's share of a Budget. Its holder serialises calls to it.
@@ -98,5 +98,31 @@ func (a *Account) unlink() {
 	if a.next != nil {
 		a.prev.next, a.next.prev = a.next, a.prev
 		a.prev, a.next = nil, nil
+	}
+}
+
+// Input is the charge for a read buffer that waits for the rest of its bytes, or
+// for its turn. That is fixed, but nothing makes it end. So past a quarter of
+// the budget it is queued instead, and idle clients cannot lock out the rest.
+type Input struct{ fixed, queued Account }
+
+// Open ties i to b. With no owner it is never evicted.
+func (i *Input) Open(b *Budget, owner Owner) {
+	i.fixed.Open(b, Fixed, nil)
+	if i.queued.Open(b, Queued, owner); owner == nil {
+		i.queued.kind = Fixed
+	}
+}
+
+// Set records a read buffer, and the part of a head that a slow peer has yet to finish.
+func (i *Input) Set(buffer, partial int, progress bool) {
+	b := i.fixed.budget
+	if buffer > int(i.fixed.charged) && b.fixed.Load()+int64(buffer) > b.limit/4 {
+		buffer, partial = 0, partial+buffer
+	}
+	if i.fixed.Set(buffer); progress {
+		i.queued.Advance(partial)
+	} else {
+		i.queued.Set(partial)
 	}
 }

@@ -55,7 +55,6 @@ type Budget struct {
 	recheck    *time.Timer // set while reclaiming waits for a holder to stall
 }
 
-// New returns a budget of limit bytes.
 func New(limit int) *Budget {
 	b := &Budget{Growth: NewSlots(limit / 2), Receiving: NewSlots(limit), limit: int64(limit), epoch: time.Now()}
 	for kind := range b.evictable {
@@ -65,10 +64,8 @@ func New(limit int) *Budget {
 	return b
 }
 
-// Held returns the bytes that accounts hold now.
 func (b *Budget) Held() int { return int(b.held.Load()) }
 
-// Limit returns the limit as it is now.
 func (b *Budget) Limit() int {
 	if b.Spare == nil {
 		return int(b.limit)

@@ -37,13 +37,11 @@ type Queue struct {
 	length, size int
 }
 
-// Len returns the number of bytes queued.
 func (q *Queue) Len() int { return q.length }
 
 // Size returns the memory that the queue occupies.
 func (q *Queue) Size() int { return q.size }
 
-// Append copies p to the end of the queue.
 func (q *Queue) Append(p []byte) {
 	for len(p) > 0 {
 		if q.tail == nil || len(q.tail.data) == cap(q.tail.data) {
@@ -105,7 +103,6 @@ func (q *Queue) All() iter.Seq[[]byte] {
 	}
 }
 
-// Clear empties the queue.
 func (q *Queue) Clear() {
 	for q.length > 0 {
 		q.Discard(len(q.Front()))

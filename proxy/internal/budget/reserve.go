@@ -19,7 +19,6 @@ type Reserve struct {
 	claims list.List // those with an owner, oldest first
 }
 
-// NewReserve returns a reserve of limit bytes.
 func NewReserve(limit int) *Reserve { return &Reserve{free: limit} }
 
 // Claim is one holder's share of a Reserve. Its holder serialises calls to it.
@@ -76,7 +75,6 @@ func (c *Claim) Overdraw(n int) {
 	c.active = true
 }
 
-// Release returns all that c holds.
 func (c *Claim) Release() {
 	if c.active {
 		c.active = false

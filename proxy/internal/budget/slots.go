@@ -15,10 +15,8 @@ type Slots struct {
 	taken atomic.Int64
 }
 
-// NewSlots returns limit free slots.
 func NewSlots(limit int) *Slots { return &Slots{limit: int64(limit)} }
 
-// Take takes n slots, if that many are free.
 func (s *Slots) Take(n int) bool {
 	for {
 		taken := s.taken.Load()
@@ -31,8 +29,6 @@ func (s *Slots) Take(n int) bool {
 	}
 }
 
-// Free returns n slots.
 func (s *Slots) Free(n int) { s.taken.Add(-int64(n)) }
 
-// Left returns the number of free slots.
 func (s *Slots) Left() int { return int(s.limit - s.taken.Load()) }

@@ -11,7 +11,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Fault is one way to fail a request.
 type Fault struct {
 	Status int
 	Code   codes.Code

@@ -10,7 +10,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Trailers returns the fault as a gRPC status.
 func (f *Fault) Trailers() stream.Fields {
 	return stream.Fields{
 		{Name: "grpc-status", Value: strconv.Itoa(int(f.Code))},
@@ -33,7 +32,6 @@ type Form struct {
 	native, json, headOnly bool
 }
 
-// FormFor returns the form that suits a request.
 func FormFor(request *stream.Head) Form {
 	const maxType = 128
 	contentType := request.Fields.Get("content-type")
@@ -60,7 +58,6 @@ func mentionsJSON(types string) bool {
 	return false
 }
 
-// Web returns the response to a web request.
 func (f *Fault) Web(form Form) (head *stream.Head, body []byte) {
 	head = &stream.Head{Status: f.Status}
 	contentType := "text/plain; charset=utf-8"

@@ -15,16 +15,13 @@ import (
 // maxSubtype bounds what a call keeps of its content type.
 const maxSubtype = 128
 
-// Translator holds what translated calls share.
 type Translator struct {
 	// Origins are those whose pages may read a response.
-	Origins        []string
-	MaxMessageSize int
-	// Requests and Responses count messages.
+	Origins             []string
+	MaxMessageSize      int
 	Requests, Responses prometheus.Counter
 }
 
-// IsCall reports whether a request is a gRPC-Web call.
 func IsCall(head *stream.Head) bool {
 	return head.Method == http.MethodPost && head.Upgrade == "" && grpcwire.IsWeb(head.Fields.Get("content-type"))
 }

@@ -31,7 +31,6 @@ func Cut(contentType, kind string) (suffix string, ok bool) {
 	return suffix, suffix == "" || suffix[0] == '+' || suffix[0] == ';'
 }
 
-// Is reports whether contentType is of this kind.
 func Is(contentType, kind string) bool {
 	_, ok := Cut(contentType, kind)
 	return ok
@@ -47,7 +46,6 @@ func StatusType(call string) string {
 	return strings.Clone(call)
 }
 
-// IsWeb reports whether contentType is gRPC-Web, binary or text.
 func IsWeb(contentType string) bool { return Is(contentType, Web) || Is(contentType, WebText) }
 
 // ParseStatus reads a grpc-status value. Whatever is not a defined code is Unknown.
@@ -81,7 +79,6 @@ const Never = time.Duration(math.MaxInt64)
 
 var timeoutUnits = [...]time.Duration{time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}
 
-// Timeout reads a grpc-timeout value.
 func Timeout(value string) time.Duration {
 	if value == "" {
 		return Never

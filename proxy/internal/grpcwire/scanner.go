@@ -53,10 +53,8 @@ func (s *Scanner) Trailers() bool { return s.prefix[0]&trailerFlag != 0 }
 // Compressed reports whether that message is compressed.
 func (s *Scanner) Compressed() bool { return s.prefix[0]&compressedFlag != 0 }
 
-// Prefix returns that message's prefix.
 func (s *Scanner) Prefix() []byte { return s.prefix[:] }
 
-// Skip consumes all of p.
 func (s *Scanner) Skip(p []byte) {
 	for len(p) > 0 {
 		p = p[s.Next(p).Len:]

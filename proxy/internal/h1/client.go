@@ -23,7 +23,6 @@ type loan Stream
 
 func (l *loan) Do() { l.lender.Return(l.conn, l.sequel == keepAlive) }
 
-// NewClient begins a connection to a backend.
 func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
 	c := &Conn{link: new(link.Link)}
 	c.link.Init(sock, b, link.Backend)
@@ -33,7 +32,6 @@ func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
 // Start has a link read that keeps this codec. closed is told why it ended.
 func (c *Conn) Start(closed func(error)) { c.link.Run(c, closed) }
 
-// Close ends the connection and its stream at once.
 func (c *Conn) Close() error { return c.link.Close() }
 
 // offer is an upgrade that has not been answered.

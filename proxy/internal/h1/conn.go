@@ -1,3 +1,14 @@
+// Package h1 is HTTP/1 on a link, in either role, built for relaying. It
+// knows nothing of gRPC or of pools.
+//
+// It is strict about framing and transparent about all else: it refuses whatever
+// two parsers could frame differently, passes on what they could not, and always
+// writes the framing afresh. Sections named in comments are RFC 9112's, and rules
+// are the main port's, from docs/architecture.md.
+//
+// A connection has one reader, and at most one stream at a time.
+// HTTP/1 has no window, so the reader parks while bytes that it has delivered
+// are unreleased, and the kernel holds back the peer.
 package h1
 
 import (
@@ -36,7 +47,6 @@ type Conn struct {
 	phase   phase
 }
 
-// Finish implements link.Codec.
 func (c *Conn) Finish(cause error) error {
 	var s *Stream
 	complete := false
@@ -62,7 +72,6 @@ func (c *Conn) Finish(cause error) error {
 	return cause
 }
 
-// OnWrite implements link.Codec.
 func (c *Conn) OnWrite(b *stream.Batch) {
 	if s := c.current; s != nil {
 		if s.silent = 0; c.link.Drained() {
@@ -71,7 +80,7 @@ func (c *Conn) OnWrite(b *stream.Batch) {
 	}
 }
 
-// OnProgress implements link.Codec. It keeps the other side's stream alive too.
+// OnProgress keeps the other side's stream alive too.
 func (c *Conn) OnProgress(b *stream.Batch) {
 	if s := c.current; s != nil && s.out >= sending { // any bytes before that were another's
 		s.silent = 0
@@ -82,10 +91,8 @@ func (c *Conn) OnProgress(b *stream.Batch) {
 // OnRetire implements link.Codec. The next response says that it is the last.
 func (*Conn) OnRetire(*stream.Batch) {}
 
-// Idle implements link.Codec.
 func (c *Conn) Idle() bool { return c.current == nil && (c.phase != begun || c.link.Stopped()) }
 
-// Stalled implements link.Codec.
 func (c *Conn) Stalled() bool {
 	if s := c.current; s != nil {
 		return s.in == receiving && s.out < sending

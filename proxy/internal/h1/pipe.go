@@ -50,7 +50,6 @@ func (c *Conn) readPipe(p stream.Pipe) {
 	}
 }
 
-// TakesPipes implements stream.PipeWriter.
 func (s *Stream) TakesPipes() (takes bool) {
 	l := s.conn.link
 	l.Locked(func() { takes = l.Sock.Splices() && s.remaining != chunked && s.offer == nil && s.widen() })

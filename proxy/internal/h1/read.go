@@ -11,7 +11,6 @@ import (
 
 // Everything in this file runs on the reader.
 
-// Consume implements link.Codec.
 func (c *Conn) Consume() error {
 	l := c.link
 	if l.Overdue() {

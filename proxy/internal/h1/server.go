@@ -22,8 +22,7 @@ type Server struct {
 	Accept stream.Accept
 	// HeaderTimeout limits the time from a head's first byte to its last.
 	HeaderTimeout time.Duration
-	// KeepAlive lets a connection carry more than one request.
-	KeepAlive bool
+	KeepAlive     bool
 	// Leaves, if set, reports whether a byte between requests begins another protocol.
 	Leaves func(first byte) bool
 }
@@ -147,7 +146,6 @@ func (c *Conn) onAlarm() {
 	}
 }
 
-// WriteHead sends a response's head.
 func (s *Stream) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
 	s.conn.link.Locked(func() {
 		if !s.done && s.out < sending && (!s.http10 || !head.Interim()) {

@@ -70,7 +70,6 @@ type Stream struct {
 	silence    *time.Timer
 }
 
-// Handle sets the handler.
 func (s *Stream) Handle(handler stream.Handler) { s.handler = handler }
 
 func (s *Stream) writable() bool { return !s.done && s.out < sent }

@@ -48,20 +48,27 @@ func (c *Conn) mayHaveRoom() {
 	}
 }
 
-// Open sends a request's head. If this is the connection's first request and
-// opener returns a head for it, a request with that head and no body goes before
-// it, and its answer is ignored. Open fails with stream.ErrNoRoom or stream.LimitHeaderSize.
-func (c *Conn) Open(b *stream.Batch, opener func(first *stream.Head) *stream.Head, head *stream.Head, end bool, handler stream.Handler) (s *Stream, err error) {
+// Opening says how a request is to be sent.
+type Opening struct {
+	// Primer, if it returns a head for a connection's first request, has a request with
+	// that head and no body go before it. The answer is ignored.
+	Primer func(first *stream.Head) *stream.Head
+	// OnNotice asks for a connection that has been given notice, and for no other.
+	OnNotice bool
+}
+
+// Open sends a request's head. It fails with stream.ErrNoRoom or stream.LimitHeaderSize.
+func (c *Conn) Open(b *stream.Batch, how Opening, head *stream.Head, end bool, handler stream.Handler) (s stream.Stream, err error) {
 	err = stream.ErrNoRoom
 	c.link.Locked(func() {
-		if !c.goingAway {
-			s, err = c.openStream(b, opener, head, end, handler)
+		if how.OnNotice && c.client.notice.running && c.lastID > 0 || !how.OnNotice && !c.goingAway {
+			s, err = c.openStream(b, how.Primer, head, end, handler)
 		}
 	})
 	return s, err
 }
 
-func (c *Conn) openStream(b *stream.Batch, opener func(*stream.Head) *stream.Head, head *stream.Head, end bool, handler stream.Handler) (*Stream, error) {
+func (c *Conn) openStream(b *stream.Batch, primer func(*stream.Head) *stream.Head, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
 	// Until the backend has stated its limit, only one stream is sure of a place.
 	limit := c.peer.maxStreams
 	if c.client.warming {
@@ -80,8 +87,8 @@ func (c *Conn) openStream(b *stream.Batch, opener func(*stream.Head) *stream.Hea
 	if c.peer.maxHeaderBytes < maxWindow && int64(head.Size()) > c.peer.maxHeaderBytes {
 		return nil, stream.LimitHeaderSize
 	}
-	if opener != nil && c.lastID == 0 {
-		if before := opener(head); before != nil {
+	if primer != nil && c.lastID == 0 {
+		if before := primer(head); before != nil {
 			c.request(b, before, true)
 		}
 	}

@@ -18,10 +18,10 @@ func TestConnectionRetiresBeforeItsIDsRunOut(t *testing.T) {
 	})
 	var b stream.Batch
 	defer b.Flush()
-	if s, err := conn.Open(&b, nil, someRequest, true, nil); err != nil || s.id != maxStreamID {
+	if s, err := conn.Open(&b, Opening{}, someRequest, true, nil); err != nil || s.(*Stream).id != maxStreamID {
 		t.Fatalf("the last id was not used: %v", err)
 	}
-	if _, err := conn.Open(&b, nil, someRequest, true, nil); !errors.Is(err, stream.ErrNoRoom) {
+	if _, err := conn.Open(&b, Opening{}, someRequest, true, nil); !errors.Is(err, stream.ErrNoRoom) {
 		t.Fatalf("a stream past the last id: %v, want stream.ErrNoRoom", err)
 	}
 }

@@ -1,3 +1,13 @@
+// Package h2 is HTTP/2 on a link, in either role, built for relaying. It
+// knows nothing of gRPC or of pools.
+//
+// A connection has one reader, and a stream has no goroutine. The reader
+// hands each frame to the stream's handler, which typically writes it to a
+// stream of another connection. What the peer's windows or socket will not take
+// is queued and charged to a budget.
+//
+// The rules named in comments are the main port's, from docs/architecture.md.
+// They cost nothing, so every connection keeps them.
 package h2
 
 import (
@@ -80,10 +90,8 @@ func (c *Conn) greet(b *stream.Batch, settings ...http2.Setting) {
 // Start has a link read that keeps this codec. closed is told why it ended.
 func (c *Conn) Start(closed func(error)) { c.link.Run(c, closed) }
 
-// Close ends the connection and its streams at once.
 func (c *Conn) Close() { _ = c.link.Close() }
 
-// Finish implements link.Codec.
 func (c *Conn) Finish(cause error) error {
 	c.link.Locked(func() {
 		c.settle(cause)

@@ -146,10 +146,10 @@ func FuzzClient(f *testing.F) {
 			})
 			var b stream.Batch
 			defer b.Flush()
-			var streams []*Stream
+			var streams []stream.Stream
 			for i := range 3 {
 				handler.open.Add(1)
-				s, err := conn.Open(&b, nil, someRequest, i == 2, handler)
+				s, err := conn.Open(&b, Opening{}, someRequest, i == 2, handler)
 				if err != nil {
 					t.Fatal(err)
 				}

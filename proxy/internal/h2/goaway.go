@@ -56,17 +56,6 @@ func (c *Conn) endNotice(b *stream.Batch) {
 	c.closeIfRetired()
 }
 
-// OpenOnNotice is Open for a connection that has been given notice, and for no other.
-func (c *Conn) OpenOnNotice(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (s *Stream, err error) {
-	err = stream.ErrNoRoom
-	c.link.Locked(func() {
-		if c.client.notice.running && c.lastID > 0 {
-			s, err = c.openStream(b, nil, head, end, handler)
-		}
-	})
-	return s, err
-}
-
 // refusal is the error for a stream that the backend says it never processed.
 // An answer that has already begun proves that wrong.
 func (s *Stream) refusal() error {

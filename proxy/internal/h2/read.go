@@ -11,7 +11,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Consume implements link.Codec.
 func (c *Conn) Consume() error {
 	progress, err := c.readFrames()
 	if err == nil {
@@ -20,7 +19,6 @@ func (c *Conn) Consume() error {
 	return err
 }
 
-// Plan implements link.Codec.
 func (c *Conn) Plan() (link.Plan, error) {
 	switch {
 	case c.client != nil:
@@ -33,7 +31,6 @@ func (c *Conn) Plan() (link.Plan, error) {
 	return link.Read, nil
 }
 
-// OnEOF implements link.Codec.
 func (*Conn) OnEOF() error { return io.EOF }
 
 // readFrames handles the whole frames that are buffered, and reports whether any

@@ -9,7 +9,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Server is the server role's configuration.
 type Server struct {
 	Accept stream.Accept
 	// Refused, if set, is told of each stream that was reset for a limit
@@ -103,7 +102,7 @@ func (c *Conn) crowded() stream.Limit {
 	return ""
 }
 
-// OnRetire implements link.Codec. It sends GOAWAY only inside an open stream: on an
+// OnRetire sends GOAWAY only inside an open stream: on an
 // idle connection nginx might hand it to a web client as the reply (rule 7). It
 // names the highest id, because streams already on their way are still served.
 func (c *Conn) OnRetire(b *stream.Batch) {
@@ -114,10 +113,8 @@ func (c *Conn) OnRetire(b *stream.Batch) {
 	}
 }
 
-// Idle implements link.Codec.
 func (c *Conn) Idle() bool { return c.open == 0 }
 
-// Stalled implements link.Codec.
 func (c *Conn) Stalled() bool {
 	for _, s := range c.streams {
 		if !s.done && (s.in == inEnded || s.out != outNothing || s.resting.Load()) {

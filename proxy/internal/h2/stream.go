@@ -77,10 +77,8 @@ func (c *Conn) forget(s *Stream) {
 	}
 }
 
-// Handle sets the handler.
 func (s *Stream) Handle(handler stream.Handler) { s.handler = handler }
 
-// Rest implements stream.Rester.
 func (s *Stream) Rest(resting bool) { s.resting.Store(resting) }
 
 func (s *Stream) writable() bool { return !s.done && s.out < outEnding }
@@ -92,7 +90,6 @@ func (s *Stream) begin(end bool) {
 	}
 }
 
-// WriteHead sends a response's head.
 func (s *Stream) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
 	tunnel := head.Status == http.StatusSwitchingProtocols
 	switch {
@@ -128,7 +125,6 @@ func (s *Stream) WriteTrailers(b *stream.Batch, trailers stream.Fields) {
 	})
 }
 
-// WriteData sends as much of p as it can and queues a copy of the rest.
 func (s *Stream) WriteData(b *stream.Batch, p []byte, end bool) {
 	s.conn.link.Locked(func() {
 		if s.writable() {

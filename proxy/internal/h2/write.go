@@ -12,7 +12,6 @@ import (
 
 // Everything in this file runs under the link's lock.
 
-// OnWrite implements link.Codec.
 func (c *Conn) OnWrite(b *stream.Batch) {
 	c.sendQueued(b)
 	if c.client != nil && c.client.backlogged != (c.link.Sock.Backlog() > maxBacklog) {

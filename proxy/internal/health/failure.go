@@ -5,7 +5,6 @@ import (
 	"os"
 )
 
-// Failure is why a backend cannot be used.
 type Failure struct {
 	problem, cure string
 	cause         error // may be nil

@@ -29,7 +29,6 @@ const (
 	maxPauseWhileDown = 8 * time.Second
 )
 
-// Config is what a Monitor needs.
 type Config struct {
 	Backend  address.Backend
 	TLS      func() *tls.Config // returns a new one each time
@@ -95,7 +94,6 @@ func NewMonitor(ctx context.Context, config Config) *Monitor {
 // Up reports whether the backend could be used when it was last seen.
 func (m *Monitor) Up() bool { return m.failure.Load() == nil && !m.Refusing() }
 
-// HasBeenUp reports whether the backend could ever be used.
 func (m *Monitor) HasBeenUp() bool { return m.beenUp.Load() }
 
 // Watch starts probing. Later calls do nothing.

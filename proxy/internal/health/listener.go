@@ -50,7 +50,6 @@ func IsRefusal(err error) bool {
 // Suspect has the listener looked at now. It never waits.
 func (m *Monitor) Suspect() { poll.Signal(m.listener.suspicion) }
 
-// Refusing reports whether the last knock was refused.
 func (m *Monitor) Refusing() bool { return m.listener.refusal.Load() != nil }
 
 // Mirrored reports whether clients are to meet the server's absence as they would

@@ -17,7 +17,6 @@ type Offer struct {
 	witness *witness // nil if the server keeps no connection
 }
 
-// TLS reports whether the server takes any.
 func (o *Offer) TLS() bool { return o.TLS13 || len(o.Ciphers) > 0 }
 
 func (o *Offer) String() string {

@@ -108,7 +108,6 @@ func (l *Link) Widen() bool {
 	return c.wide
 }
 
-// Narrow undoes Widen.
 func (l *Link) Narrow() {
 	if l.charges.wide {
 		l.charges.wide = false

@@ -17,7 +17,6 @@ const (
 	closingWhenIdle
 )
 
-// Close ends the link and its streams at once.
 func (l *Link) Close() error {
 	l.Locked(func() { l.Stop(stream.ErrClosed) })
 	return l.Sock.Close()

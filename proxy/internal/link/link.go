@@ -54,7 +54,6 @@ type Owner interface {
 	Advance(closed error) (Codec, error)
 }
 
-// Role is the kind of peer that a link has.
 type Role uint8
 
 const (
@@ -72,7 +71,6 @@ var ErrLastRequest = errors.New("the client's last request was answered")
 
 var batches = sync.Pool{New: func() any { return new(stream.Batch) }}
 
-// Link is one connection.
 type Link struct {
 	Sock   *socket.Conn
 	Budget *budget.Budget
@@ -108,7 +106,6 @@ func (l *Link) Init(sock *socket.Conn, b *budget.Budget, role Role) {
 	sock.Notify((*drainListener)(l))
 }
 
-// Role returns the kind of peer.
 func (l *Link) Role() Role { return l.role }
 
 // Start has the link read until it ends.
@@ -172,7 +169,6 @@ func (l *Link) Stop(cause error) {
 	}
 }
 
-// Stopped reports whether Stop has been called.
 func (l *Link) Stopped() bool { return l.cause != nil }
 
 // Unpark gives a parked codec a turn.

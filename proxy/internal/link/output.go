@@ -38,7 +38,6 @@ func (l *Link) AppendPipe(p stream.Pipe) {
 	l.Sock.WritePipe(p.(*socket.Pipe))
 }
 
-// Flush implements stream.Flusher.
 func (l *Link) Flush(b *stream.Batch) {
 	l.Locked(func() {
 		l.dirty = false

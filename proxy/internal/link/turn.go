@@ -15,11 +15,9 @@ import (
 
 // Everything in this file runs on the reader.
 
-// Plan is how a codec wants to wait.
 type Plan uint8
 
 const (
-	// Read waits for more input.
 	Read Plan = iota
 	// Park reads nothing until Unpark, or until the peer's state changes.
 	Park
@@ -255,7 +253,6 @@ func (l *Link) SetAlarm(d time.Duration) {
 	}
 }
 
-// ClearAlarm undoes SetAlarm.
 func (l *Link) ClearAlarm() {
 	if t := &l.turn; t.alarm != 0 {
 		t.timer.Stop()

@@ -142,7 +142,6 @@ func (g *passage) refuse(b *stream.Batch, f *fault.Fault) {
 // displace ends a call whose share of the budget has gone to another.
 func (g *passage) displace() { g.interrupt(fault.MessageBudget) }
 
-// Evict implements budget.Owner.
 func (g *passage) Evict() { g.interrupt(fault.BufferBudget) }
 
 // interrupt is refuse for a goroutine of a budget's.

@@ -40,7 +40,6 @@ const (
 	pipeSize     = 256 << 10
 )
 
-// Config is what a Path needs.
 type Config struct {
 	MaxSize  int
 	Messages *budget.Reserve
@@ -50,7 +49,6 @@ type Config struct {
 	Onward func(*stream.Batch, stream.Accepted, stream.Request, stream.Pool)
 }
 
-// Path is the message path.
 type Path struct {
 	Config
 	entrance *backend.H2C
@@ -65,7 +63,6 @@ type Path struct {
 	lastID   uint64
 }
 
-// New starts a path.
 func New(config Config) (*Path, error) {
 	p := &Path{Config: config, passages: make(map[string]*passage)}
 	gunzip := &inflater{maxSize: config.MaxSize, budget: config.Messages}
@@ -130,7 +127,6 @@ func (p *Path) dialExit() net.Conn {
 // Toward returns the path as a pool, whose calls go on to another.
 func (p *Path) Toward(onward stream.Pool) stream.Pool { return door{p, p.entrance, onward} }
 
-// Wait implements stream.Pool.
 func (d door) Wait(w stream.Waiter) (leave func(), err error) {
 	return d.path.entrance.Wait(waiter{w, d})
 }
@@ -144,7 +140,6 @@ func (w waiter) Offer(conn stream.Opener) bool {
 	return w.Waiter.Offer(door{w.door.path, conn, w.door.onward})
 }
 
-// Close ends the path and its calls.
 func (p *Path) Close() {
 	p.entrance.Close()
 	p.cancel()

@@ -9,13 +9,12 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Protocol is the kind of a request.
 type Protocol int
 
-// The protocols.
 const (
 	GRPC Protocol = iota
 	GRPCWeb
@@ -61,7 +60,6 @@ type series struct {
 	durations prometheus.Observer
 }
 
-// Request is a request in progress.
 type Request struct {
 	meter  *Meter
 	start  time.Duration
@@ -73,7 +71,6 @@ type detail struct {
 	method string
 }
 
-// Ending is what is known of a request once it is over.
 type Ending struct {
 	Result            Result
 	BytesIn, BytesOut int64
@@ -81,12 +78,9 @@ type Ending struct {
 	Served bool
 }
 
-// Durations are taken against epoch, which reads only the monotonic clock.
-var epoch = time.Now()
-
 // Begin records the start of a request, before its forwarded headers are rewritten.
 func (o *Observer) Begin(client *origin.Client, protocol Protocol, head *stream.Head) Request {
-	r := Request{meter: &o.meters[client.Port][protocol], start: time.Since(epoch)}
+	r := Request{meter: &o.meters[client.Port][protocol], start: poll.Now()}
 	r.meter.open.Inc()
 	if byMethod := o.methods != nil && protocol <= GRPCWeb; byMethod || o.access != nil {
 		r.detail = new(detail)
@@ -101,10 +95,9 @@ func (o *Observer) Begin(client *origin.Client, protocol Protocol, head *stream.
 }
 
 // Unrecorded starts a request that is timed but has been recorded elsewhere.
-func Unrecorded() Request { return Request{start: time.Since(epoch)} }
+func Unrecorded() Request { return Request{start: poll.Now()} }
 
-// Elapsed returns the time since the request began.
-func (r Request) Elapsed() time.Duration { return time.Since(epoch) - r.start }
+func (r Request) Elapsed() time.Duration { return poll.Now() - r.start }
 
 // Answered records that the backend's response has begun.
 func (r Request) Answered() {
@@ -120,7 +113,6 @@ func (r Request) Answered() {
 	(*answers).Observe(r.Elapsed().Seconds())
 }
 
-// End records the request's result.
 func (r Request) End(e Ending) {
 	m := r.meter
 	if m == nil {

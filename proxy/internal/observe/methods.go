@@ -28,15 +28,11 @@ type methods struct {
 }
 
 func (o *Observer) newMethods() *methods {
-	m := &methods{
-		requests: o.counters("method_requests_total", "Finished gRPC calls, by method.", "method", "result"),
-		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: prefix + "method_duration_seconds", Help: "Time from a call's headers to its status, by method.", Buckets: durationBuckets,
-		}, []string{"method"}),
-		known: make(map[string]bool),
+	return &methods{
+		requests:  o.counters("method_requests_total", "Finished gRPC calls, by method.", "method", "result"),
+		durations: o.histograms("method_duration_seconds", "Time from a call's headers to its status, by method.", "method"),
+		known:     make(map[string]bool),
 	}
-	o.collectors = append(o.collectors, m.durations)
-	return m
 }
 
 func methodName(target string) string {

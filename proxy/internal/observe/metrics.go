@@ -22,15 +22,11 @@ func (o *Observer) defineMetrics() {
 	messages := o.counters("messages_total", "Messages forwarded in message mode or by gRPC-Web translation.", "direction")
 	o.RequestMessages, o.ResponseMessages = messages.WithLabelValues("request"), messages.WithLabelValues("response")
 
-	o.durations = prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: prefix + "request_duration_seconds", Help: "Time from a request's headers to the end of its response.", Buckets: durationBuckets,
-	}, []string{"port", "protocol", "result"})
-	o.answers = prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: prefix + "response_headers_seconds", Help: "Time from a request's headers to those of the backend's response.", Buckets: durationBuckets,
-	}, []string{"port", "protocol"})
+	o.durations = o.histograms("request_duration_seconds", "Time from a request's headers to the end of its response.", "port", "protocol", "result")
+	o.answers = o.histograms("response_headers_seconds", "Time from a request's headers to those of the backend's response.", "port", "protocol")
 	o.Connections = prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "open_connections", Help: "Open client connections."})
 	open := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "open_streams", Help: "Requests in progress."}, []string{"port", "protocol"})
-	o.collectors = append(o.collectors, o.durations, o.answers, o.Connections, open)
+	o.collectors = append(o.collectors, o.Connections, open)
 
 	for port := range o.meters {
 		for protocol := range o.meters[port] {
@@ -47,18 +43,22 @@ func (o *Observer) counters(name, help string, labels ...string) *prometheus.Cou
 	return counters
 }
 
+func (o *Observer) histograms(name, help string, labels ...string) *prometheus.HistogramVec {
+	histograms := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: durationBuckets}, labels)
+	o.collectors = append(o.collectors, histograms)
+	return histograms
+}
+
 func (o *Observer) gauge(name, help string, labels prometheus.Labels, value func() int) {
 	o.collectors = append(o.collectors, prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: prefix + name, Help: help, ConstLabels: labels},
 		func() float64 { return float64(value()) }))
 }
 
-// Pool holds the counters of one backend pool.
 type Pool struct {
 	Dials, FailedDials, Retries prometheus.Counter
 }
 
-// WatchPool adds the metrics of the pool with this name.
 func (o *Observer) WatchPool(name string, connections func() int) Pool {
 	o.gauge("pool_connections", "Open backend connections.", prometheus.Labels{"pool": name}, connections)
 	return Pool{
@@ -68,17 +68,30 @@ func (o *Observer) WatchPool(name string, connections func() int) Pool {
 	}
 }
 
-// WatchBuffers adds the metrics of memory.
 func (o *Observer) WatchBuffers(held, sockets func() int) {
 	o.gauge("socket_memory_bytes", "The kernel's memory for our sockets, with receive buffers that are not being read at their full size.", nil, sockets)
 	o.gauge("buffered_bytes", "Bytes charged to the buffer budget.", nil, held)
 }
 
-// Register registers every metric.
 func (o *Observer) Register(registry prometheus.Registerer) error {
 	var errs []error
 	for _, c := range o.collectors {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
+}
+
+func (o *Observer) WatchBackend(up func() bool) {
+	o.gauge("backend_up", "1 if the backend could be used at the last probe, otherwise 0.", nil, func() int {
+		if up() {
+			return 1
+		}
+		return 0
+	})
+}
+
+func (o *Observer) WatchLog(dropped func() uint64) {
+	o.collectors = append(o.collectors, prometheus.NewCounterFunc(
+		prometheus.CounterOpts{Name: prefix + "log_lines_dropped_total", Help: "Log lines lost because the log did not take them."},
+		func() float64 { return float64(dropped()) }))
 }

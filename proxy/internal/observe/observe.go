@@ -25,8 +25,7 @@ type Observer struct {
 	// Log drops lines that repeat too often.
 	Log *zap.Logger
 	// Crossings counts requests that arrived on the other protocol's connection.
-	Crossings prometheus.Counter
-	// Connections counts open client connections.
+	Crossings   prometheus.Counter
 	Connections prometheus.Gauge
 	// RequestMessages and ResponseMessages count what the message path forwards.
 	RequestMessages, ResponseMessages prometheus.Counter
@@ -60,7 +59,6 @@ func New(log *zap.Logger, accessLog, byMethod bool) *Observer {
 	return o
 }
 
-// Refused records that a limit turned something away.
 func (o *Observer) Refused(limit string) {
 	if limit == "" {
 		return

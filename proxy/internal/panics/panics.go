@@ -25,7 +25,6 @@ func Guard(f func()) (crash error) {
 	return nil
 }
 
-// Is reports whether err is a panic.
 func Is(err error) bool {
 	_, ok := errors.AsType[*Error](err)
 	return ok

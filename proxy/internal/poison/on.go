@@ -2,5 +2,4 @@
 
 package poison
 
-// On reports whether this build poisons.
 const On = true

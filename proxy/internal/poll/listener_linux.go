@@ -42,7 +42,6 @@ type listener struct {
 	err              error
 }
 
-// Listen returns a port to use in the place of inner.
 func Listen(inner net.Listener) Port {
 	tcp, ok := inner.(*net.TCPListener)
 	if !ok {

@@ -98,7 +98,6 @@ const (
 	laneCount
 )
 
-// Worker names one of the workers.
 type Worker uint16
 
 // Port is a listener.

@@ -36,7 +36,6 @@ type portable struct {
 	inErr, outErr    error
 }
 
-// Portable returns conn as a Conn with no worker.
 func Portable(conn net.Conn) Conn { return &portable{conn: conn, taken: make(chan struct{}, 1)} }
 
 // raise records an event, and runs turns unless another goroutine does.

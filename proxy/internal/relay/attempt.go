@@ -101,10 +101,8 @@ func (x *exchange) retry(b *stream.Batch) bool {
 	return true
 }
 
-// Retrying implements stream.Retrier.
 func (x *exchange) Retrying() bool { return x.attempts > 0 }
 
-// Offer implements stream.Waiter.
 func (x *exchange) Offer(conn stream.Opener) (done bool) {
 	x.interrupt(func(b *stream.Batch) {
 		if done = x.leave == nil || x.send(b, conn); done {
@@ -114,7 +112,6 @@ func (x *exchange) Offer(conn stream.Opener) (done bool) {
 	return done
 }
 
-// Fail implements stream.Waiter.
 func (x *exchange) Fail(err error) {
 	x.interrupt(func(b *stream.Batch) {
 		switch {

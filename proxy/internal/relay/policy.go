@@ -36,7 +36,6 @@ type Policy struct {
 	name func(*outcome, observe.Protocol) observe.Result
 }
 
-// The policies.
 var (
 	GRPC = &Policy{
 		pool: "h2c", waitingQuarters: 2,

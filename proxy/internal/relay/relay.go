@@ -17,7 +17,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Relay forwards the requests of one proxy.
 type Relay struct {
 	Budget   *budget.Budget
 	Observer *observe.Observer
@@ -40,7 +39,6 @@ type Lane struct {
 	Full *fault.Fault
 }
 
-// Route is where one request goes.
 type Route struct {
 	Lane     *Lane
 	Pool     stream.Pool

@@ -17,10 +17,8 @@ type Slots struct {
 	first, last *exchange  // of the unfinished, longest silent first
 }
 
-// NewSlots returns limit free slots.
 func NewSlots(limit int) *Slots { return &Slots{free: budget.NewSlots(limit)} }
 
-// Left returns the number of free slots.
 func (s *Slots) Left() int { return s.free.Left() }
 
 // unfinished is an exchange's place in that line. It is under Slots.mu.

@@ -48,14 +48,12 @@ func (b *Buffer) grow(n int) {
 	b.Bytes, b.pooled = moved, pooled
 }
 
-// Write appends p.
 func (b *Buffer) Write(p []byte) (int, error) {
 	b.Grow(len(p))
 	b.Bytes = append(b.Bytes, p...)
 	return len(p), nil
 }
 
-// Free empties the buffer.
 func (b *Buffer) Free() {
 	poison.Fill(b.Bytes)
 	switch {

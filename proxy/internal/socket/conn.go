@@ -39,10 +39,8 @@ type Conn struct {
 	backlog          [][]byte
 }
 
-// New wraps conn.
 func New(conn poll.Conn) *Conn { return &Conn{Conn: conn} }
 
-// Secure reports whether the connection speaks TLS.
 func (c *Conn) Secure() bool { return c.TLS != nil }
 
 // Err returns the first failure of any read or write.

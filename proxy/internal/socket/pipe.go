@@ -18,7 +18,6 @@ type Pipe struct {
 // A pipe is empty between turns, so a few serve every connection.
 var idlePipes = make(chan *Pipe, 4)
 
-// Len returns the number of bytes held.
 func (p *Pipe) Len() int { return p.held }
 
 // Free drops what the pipe still holds, which must not reach another's peer.

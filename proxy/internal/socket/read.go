@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	// BufferSize is the size of the pooled read buffer.
 	BufferSize = 64 << 10
 	// A remnant up to this size is copied aside while we wait for the rest.
 	maxShelved = 1 << 10

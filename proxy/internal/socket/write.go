@@ -16,14 +16,12 @@ type Listener interface {
 	OnDrain()
 }
 
-// Notify sets the listener.
 func (c *Conn) Notify(l Listener) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.listener = l
 }
 
-// Backlog returns the number of bytes that wait to be written.
 func (c *Conn) Backlog() int { return int(c.backlogged.Load()) }
 
 // Blocked reports whether what is written now would have to wait.

@@ -11,7 +11,6 @@ type Batch struct {
 	dirty  []Flusher
 }
 
-// Flusher is a connection with output to send.
 type Flusher interface{ Flush(*Batch) }
 
 // Task is work that must not run under a connection's lock.
@@ -25,13 +24,10 @@ type event struct {
 	closed  bool
 }
 
-// Sent arranges a call of OnSent.
 func (b *Batch) Sent(h Handler, s Stream, n int) { b.add(event{handler: h, stream: s, sent: int32(n)}) }
 
-// Fault arranges a call of OnFault.
 func (b *Batch) Fault(h Handler, s Stream, err error) { b.add(event{handler: h, stream: s, err: err}) }
 
-// Closed arranges a call of OnClose.
 func (b *Batch) Closed(h Handler, s Stream, err error) {
 	b.add(event{handler: h, stream: s, err: err, closed: true})
 }
@@ -45,7 +41,6 @@ func (b *Batch) add(e event) {
 // Then arranges a task. It runs before anything is flushed.
 func (b *Batch) Then(t Task) { b.tasks = append(b.tasks, t) }
 
-// Wrote arranges a flush of conn.
 func (b *Batch) Wrote(conn Flusher) { b.dirty = append(b.dirty, conn) }
 
 // Deliver calls the handlers, which may add events as it goes.

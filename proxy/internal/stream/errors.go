@@ -27,7 +27,6 @@ var (
 // Limit is an error that names the limit that a stream or connection passed.
 type Limit string
 
-// The limits that the codecs enforce.
 const (
 	LimitHeaderSize    Limit = "header_size"
 	LimitHeaderTimeout Limit = "header_timeout"
@@ -52,7 +51,6 @@ type Malformed struct {
 
 func (m *Malformed) Error() string { return m.Cause }
 
-// Reason is why a stream is reset.
 type Reason uint8
 
 // The reasons that a peer acts on. Any other is Broken.

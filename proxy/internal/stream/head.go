@@ -8,7 +8,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/poison"
 )
 
-// Version is the protocol in which a head arrived.
 type Version uint8
 
 // Local marks a head that the proxy made itself.
@@ -76,7 +75,6 @@ func (h *Head) Repeatable() bool {
 	return false
 }
 
-// Add appends a field.
 func (h *Head) Add(name, value string) { h.Fields = append(h.Fields, Field{Name: name, Value: value}) }
 
 // Spare returns an empty slice with room for n bytes, for Own.

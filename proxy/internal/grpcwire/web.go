@@ -3,9 +3,11 @@ package grpcwire
 import (
 	"encoding/base64"
 	"errors"
+	"strings"
+
+	"google.golang.org/grpc/codes"
 )
 
-// ErrText reports a gRPC-Web text body that is not base64.
 var ErrText = errors.New("the body is not valid base64")
 
 // TextDecoder decodes a gRPC-Web text body. Its sender pads at every flush, so
@@ -39,7 +41,6 @@ func (d *TextDecoder) Append(dst, text []byte) ([]byte, error) {
 // Between reports whether the body could end here.
 func (d *TextDecoder) Between() bool { return d.have == 0 }
 
-// TextEncoder encodes a gRPC-Web text body.
 type TextEncoder struct {
 	rest [3]byte
 	have int
@@ -61,4 +62,39 @@ func (e *TextEncoder) Append(dst, p []byte, ends bool) []byte {
 	}
 	e.have = copy(e.rest[:], p[whole:])
 	return base64.StdEncoding.AppendEncode(dst, p[:whole])
+}
+
+// Only this much of the trailers is searched for the status.
+const maxTrailerBytes = 16 << 10
+
+// WebStatus watches a gRPC-Web response body go by, to learn the call's status.
+type WebStatus struct {
+	Text bool
+
+	decoder  TextDecoder
+	scanner  Scanner
+	trailers []byte
+}
+
+func (w *WebStatus) Watch(p []byte) {
+	if w.Text {
+		p, _ = w.decoder.Append(make([]byte, 0, len(p)), p) // a bad body has no status
+	}
+	for len(p) > 0 {
+		part := w.scanner.Next(p)
+		if part.Payload && w.scanner.Trailers() {
+			w.trailers = append(w.trailers, p[:min(part.Len, maxTrailerBytes-len(w.trailers))]...)
+		}
+		p = p[part.Len:]
+	}
+}
+
+// Code returns the status in the body's trailers, or Unknown.
+func (w *WebStatus) Code() codes.Code {
+	for line := range strings.Lines(string(w.trailers)) {
+		if name, value, _ := strings.Cut(line, ":"); strings.EqualFold(name, "grpc-status") {
+			return ParseStatus(strings.TrimSpace(value))
+		}
+	}
+	return codes.Unknown
 }
