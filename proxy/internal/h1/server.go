@@ -98,6 +98,7 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 	switch {
 	case hop.close && end && len(rest) == 0:
 		s.sequel = closesByBoth
+		l.Sock.Relax()
 	// The hop in front may disagree on where a chunked or HTTP/1.0 request ends,
 	// or on whether an upgrade took place. What follows cannot be trusted.
 	case !c.server.KeepAlive || hop.close || hop.chunked || s.mayUpgrade || head.Method == http.MethodConnect:

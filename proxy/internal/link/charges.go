@@ -48,8 +48,9 @@ func (l *Link) openCharges() {
 	}
 	l.turn.input.Open(l.Budget, l)
 	l.charges.account.Open(l.Budget, budget.Queued, (*holder)(l))
-	l.Budget.Sockets.Add(1, 0)
-	l.Sock.StaySmall()
+	if l.Budget.Sockets.Add(1, 0); l.role == Backend { // whose buffer may be sized before any read
+		l.Sock.StaySmall()
+	}
 }
 
 func (l *Link) closeCharges() {

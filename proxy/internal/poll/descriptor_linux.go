@@ -85,42 +85,49 @@ func (d *descriptor) Shut(reset bool) {
 	d.release()
 }
 
-func (d *descriptor) transfer(name string, call uintptr, p []byte, flags uintptr) (n int, err error) {
-	errno := syscall.EBADF
-	d.Control(func(fd uintptr) { n, errno = transfer(call, fd, p, flags) })
-	switch errno {
-	case 0:
-		return n, nil
-	case syscall.EAGAIN:
-		return 0, ErrWouldBlock
-	case syscall.EBADF:
-		return 0, net.ErrClosed
-	}
-	return 0, &net.OpError{Op: name, Net: "socket", Err: errno}
-}
+// Receive and Send call as little as they can. After a system call, the processor
+// mispredicts each return.
 
 func (d *descriptor) Receive(p []byte) (int, error) {
-	n, err := d.transfer("read", unix.SYS_RECVFROM, p, 0)
-	if n == 0 && err == nil {
-		return 0, io.EOF
+	if !d.hold() {
+		return 0, net.ErrClosed
 	}
-	return n, err
+	defer d.release()
+	switch n, errno := transfer(unix.SYS_RECVFROM, uintptr(d.fd), p, 0); {
+	case errno == syscall.EAGAIN:
+		return 0, ErrWouldBlock
+	case errno != 0:
+		return 0, &net.OpError{Op: "read", Net: "socket", Err: errno}
+	case n == 0:
+		return 0, io.EOF
+	default:
+		return n, nil
+	}
 }
 
 func (d *descriptor) Send(p []byte, corked bool) (int, error) {
+	if !d.hold() {
+		return 0, net.ErrClosed
+	}
+	defer d.release()
 	flags := uintptr(unix.MSG_NOSIGNAL)
 	if corked {
 		flags |= unix.MSG_MORE
 	}
-	n, err := d.transfer("write", unix.SYS_SENDTO, p, flags)
-	if WouldBlock(err) {
-		return 0, nil
+	n, errno := transfer(unix.SYS_SENDTO, uintptr(d.fd), p, flags)
+	if errno != 0 && errno != syscall.EAGAIN {
+		return 0, &net.OpError{Op: "write", Net: "socket", Err: errno}
 	}
-	return n, err
+	if n < len(p) {
+		d.attend()
+	}
+	return max(n, 0), nil
 }
 
 func (d *descriptor) Full() (full bool) {
-	d.Control(func(fd uintptr) { full = pollOne(fd, unix.POLLOUT) == 0 })
+	if d.Control(func(fd uintptr) { full = pollOne(fd, unix.POLLOUT) == 0 }); full {
+		d.attend()
+	}
 	return full
 }
 

@@ -50,7 +50,11 @@ func Listen(inner net.Listener) Port {
 	l := &listener{inner: tcp, stopped: make(chan error, 1)}
 	var err, joinErr error
 	if l.raw, err = tcp.SyscallConn(); err == nil {
-		err = l.raw.Control(func(fd uintptr) { l.tuned, joinErr = tune(int(fd)) == nil, l.watch.join(int(fd), 0) })
+		err = l.raw.Control(func(fd uintptr) {
+			if l.tuned, joinErr = tune(int(fd)) == nil, l.watch.join(int(fd), 0); joinErr == nil {
+				l.watch.attend()
+			}
+		})
 	}
 	if err != nil || joinErr != nil {
 		return &portablePort{inner}

@@ -38,6 +38,9 @@ type Conn interface {
 	// Drive gives the turns to a task, or with nil to none. The first is woken and readable.
 	Drive(Task)
 	Wake()
+	// Relax, in the first turn, says that what the peer does next may go unnoticed for a
+	// few milliseconds. A connection that ends by then never joins an epoll.
+	Relax()
 	// AwaitLeave waits until work that keeps the thread for long may begin.
 	AwaitLeave(Lane)
 	// Worker returns the worker that reads the connection, if one does.

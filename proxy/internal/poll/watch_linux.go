@@ -1,6 +1,10 @@
 package poll
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
 	unusualEvents = unix.EPOLLRDHUP | unix.EPOLLHUP | unix.EPOLLERR | unix.EPOLLPRI
@@ -8,27 +12,28 @@ const (
 	writeEvents   = unix.EPOLLOUT | unix.EPOLLHUP | unix.EPOLLERR
 )
 
+// relaxedFor is long enough for most replies, and too short for anyone to mind.
+const relaxedFor = 10 * time.Millisecond
+
 // watch is a socket as its worker knows it.
 type watch struct {
 	worker *worker
 	fd     int32
 
 	// The rest is under worker.mu.
-	queued  bool
-	task    Task
-	pending Event // for the next turn
+	queued, subscribed bool
+	relaxed            *time.Timer
+	task               Task
+	pending            Event // for the next turn
 }
 
-// join has a worker watch fd, until leave.
+// join gives fd to a worker, until leave. Its events begin after its first turn.
 func (s *watch) join(fd int, on Worker) error {
 	w := &workers()[int(on)%len(workers())]
 	s.worker, s.fd = w, int32(fd)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err := w.open(); err != nil {
-		return err
-	}
-	if err := subscribe(w.epollFD, s.fd, readEvents|writeEvents); err != nil {
 		return err
 	}
 	if missing := fd + 1 - len(w.watches); missing > 0 {
@@ -51,11 +56,41 @@ func (s *watch) leave() bool {
 	if s.pending.Closed = true; w.watches[s.fd] == s { // a listener may have been closed behind our back
 		w.watches[s.fd] = nil
 	}
+	if s.relaxed != nil {
+		s.relaxed.Stop()
+	}
 	s.enqueue()
 	if w.members--; w.members == 0 {
 		w.rouse()
 	}
 	return true
+}
+
+func (s *watch) Relax() {
+	s.worker.mu.Lock()
+	defer s.worker.mu.Unlock()
+	if !s.subscribed && s.relaxed == nil {
+		s.relaxed = time.AfterFunc(relaxedFor, s.attend)
+	}
+}
+
+// attend ends Relax.
+func (s *watch) attend() {
+	s.worker.mu.Lock()
+	defer s.worker.mu.Unlock()
+	s.subscribe()
+}
+
+// subscribe misses nothing, because the epoll begins with what is ready. If it fails,
+// the socket is shut down, and a last turn finds that.
+func (s *watch) subscribe() {
+	if s.subscribed || s.pending.Closed {
+		return
+	}
+	if s.subscribed = true; subscribe(s.worker.epollFD, s.fd, readEvents|writeEvents) != nil {
+		_ = unix.Shutdown(int(s.fd), unix.SHUT_RDWR)
+		s.notice(readEvents | writeEvents)
+	}
 }
 
 func (s *watch) notice(events uint32) {
@@ -78,7 +113,9 @@ func (s *watch) Drive(task Task) {
 	s.worker.mu.Lock()
 	defer s.worker.mu.Unlock()
 	s.task, s.pending.Woken, s.pending.Readable = task, true, true
-	s.enqueue()
+	if s.enqueue(); task != nil && s.relaxed != nil {
+		s.subscribe()
+	}
 }
 
 func (s *watch) Wake() {

@@ -54,9 +54,10 @@ type worker struct {
 
 // turn is one connection's part in a round.
 type turn struct {
-	watch *watch
-	task  Task // nil once settled
-	event Event
+	watch      *watch
+	task       Task // nil once settled
+	event      Event
+	subscribed bool
 }
 
 // There is a worker for each thread.
@@ -147,7 +148,7 @@ func (w *worker) begin(events []unix.EpollEvent, now time.Duration) {
 	for _, s := range w.queue {
 		if s.queued = false; s.task != nil {
 			s.pending.Time = now
-			w.round = append(w.round, turn{s, s.task, s.pending})
+			w.round = append(w.round, turn{s, s.task, s.pending, s.subscribed})
 			s.pending = Event{Unusual: s.pending.Unusual, Closed: s.pending.Closed}
 		}
 	}
@@ -175,12 +176,18 @@ func (w *worker) play() (bulk int) {
 }
 
 func (w *worker) settle(t *turn) {
-	if t.task.Settle() {
-		w.mu.Lock()
-		t.watch.enqueue()
-		w.mu.Unlock()
+	again := t.task.Settle()
+	if t.task = nil; !again && t.subscribed {
+		return
 	}
-	t.task = nil
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if t.watch.relaxed == nil {
+		t.watch.subscribe()
+	}
+	if again {
+		t.watch.enqueue()
+	}
 }
 
 // giveLeave reports whether a handshake was waiting. If so, the caller must yield to it.

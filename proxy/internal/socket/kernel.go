@@ -39,8 +39,12 @@ func StartSmall(raw syscall.RawConn) error {
 	})
 }
 
-// StaySmall comes before the first read, and holds until SizeBuffers names a size.
-func (c *Conn) StaySmall() { c.Control(holdReceive) }
+// StaySmall holds until SizeBuffers names a size. It must come before any large read,
+// so the second read calls it, and a connection with one short request is spared it.
+func (c *Conn) StaySmall() {
+	c.in.reads = 2
+	c.Control(holdReceive)
+}
 
 // SizeBuffers keeps the kernel's buffers as small as the path allows. With a receive
 // of zero, that buffer stays as it is. Otherwise a near peer gets that size, and a

@@ -15,6 +15,8 @@ const (
 	BufferSize = 64 << 10
 	// A remnant up to this size is copied aside while we wait for the rest.
 	maxShelved = 1 << 10
+	// After no more than this, the kernel does not grow a small buffer.
+	firstRead = 4 << 10
 )
 
 var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
@@ -28,7 +30,8 @@ type input struct {
 	records records
 	waiter  *waiter // set while a goroutine has the connection
 
-	arrived, emptied bool // in this ReadNow, some bytes came, and all that there were
+	reads            uint8 // up to two
+	arrived, emptied bool  // in this ReadNow, some bytes came, and all that there were
 }
 
 // Buffered returns the bytes read but not consumed, valid until they are
@@ -133,6 +136,10 @@ func (w *wire) Read(p []byte) (int, error) {
 		return in.waiter.Read(p)
 	case in.emptied:
 		return 0, poll.ErrWouldBlock
+	case in.reads == 0:
+		p, in.reads = p[:min(len(p), firstRead)], 1
+	case in.reads == 1:
+		(*Conn)(w).StaySmall()
 	}
 	n, err := w.Receive(p)
 	if in.arrived, in.emptied = in.arrived || n > 0, n < len(p); err != nil && !poll.WouldBlock(err) && !errors.Is(err, io.EOF) {

@@ -31,20 +31,18 @@ func (c *Conn) Blocked() bool { return c.blocked.Load() }
 // records together, in as few system calls as plaintext. After any failure, which
 // Err gives, it sends nothing, because that would leave a hole.
 func (c *Conn) Write(p []byte) {
-	if c.TLS == nil || len(p) <= maxRecord {
-		c.writePart(p)
+	if c.TLS == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.accept(p)
 		return
 	}
 	for part := range slices.Chunk(p, largeOutput-tlsOverhead) {
-		c.gather(true)
-		c.writePart(part)
+		c.gather(len(part) > maxRecord)
+		if _, err := c.TLS.Write(part); err != nil { // which may be TLS's own
+			_ = c.fail(err)
+		}
 		c.gather(false)
-	}
-}
-
-func (c *Conn) writePart(p []byte) {
-	if _, err := c.NetConn().Write(p); err != nil { // which may be TLS's own
-		_ = c.fail(err)
 	}
 }
 
