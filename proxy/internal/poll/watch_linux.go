@@ -126,10 +126,7 @@ func (s *watch) Wake() {
 }
 
 func (s *watch) AwaitLeave(in Lane) {
-	w, leave := s.worker, make(chan struct{})
-	w.mu.Lock()
-	w.line[in] = append(w.line[in], leave)
-	w.rouse()
-	w.mu.Unlock()
-	<-leave
+	if leave := s.worker.joinLine(in); leave != nil {
+		<-leave
+	}
 }

@@ -44,6 +44,7 @@ type worker struct {
 	members         int
 	queue           []*watch
 	line            [laneCount][]chan struct{}
+	leaveUnused     bool // nobody was in line after the last round
 	running, asleep bool
 
 	// These belong to the goroutine.
@@ -190,6 +191,19 @@ func (w *worker) settle(t *turn) {
 	}
 }
 
+// joinLine returns nil if there is no need to wait.
+func (w *worker) joinLine(in Lane) (leave chan struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.leaveUnused {
+		leave = make(chan struct{})
+		w.line[in] = append(w.line[in], leave)
+		w.rouse()
+	}
+	w.leaveUnused = false
+	return leave
+}
+
 // giveLeave reports whether a handshake was waiting. If so, the caller must yield to it.
 func (w *worker) giveLeave() bool {
 	w.mu.Lock()
@@ -202,6 +216,7 @@ func (w *worker) giveLeave() bool {
 			return true
 		}
 	}
+	w.leaveUnused = true
 	return false
 }
 

@@ -26,21 +26,23 @@ type records struct {
 	lent           *[]byte
 }
 
-// recordsOf is for a connection whose handshake is over.
-func recordsOf(conn *tls.Conn) records {
-	r := records{raw: fieldOf[bytes.Buffer](conn, "rawInput"), handshake: fieldOf[bytes.Buffer](conn, "hand"), plain: fieldOf[bytes.Reader](conn, "input")}
-	if r.handshake == nil || r.plain == nil {
-		return records{}
+var rawField, handshakeField, plainField = fieldAt[bytes.Buffer]("rawInput"), fieldAt[bytes.Buffer]("hand"), fieldAt[bytes.Reader]("input")
+
+// fieldAt returns the offset of a field of tls.Conn, or -1.
+func fieldAt[T bytes.Buffer | bytes.Reader](name string) int {
+	if field, _ := reflect.TypeFor[tls.Conn]().FieldByName(name); field.Type == reflect.TypeFor[T]() {
+		return int(field.Offset)
 	}
-	return r
+	return -1
 }
 
-func fieldOf[T bytes.Buffer | bytes.Reader](conn *tls.Conn, name string) *T {
-	field := reflect.ValueOf(conn).Elem().FieldByName(name)
-	if !field.IsValid() || field.Type() != reflect.TypeFor[T]() {
-		return nil
+// recordsOf is for a connection whose handshake is over.
+func recordsOf(conn *tls.Conn) records {
+	if min(rawField, handshakeField, plainField) < 0 {
+		return records{}
 	}
-	return (*T)(unsafe.Pointer(field.UnsafeAddr()))
+	at := func(offset int) unsafe.Pointer { return unsafe.Add(unsafe.Pointer(conn), offset) }
+	return records{raw: (*bytes.Buffer)(at(rawField)), handshake: (*bytes.Buffer)(at(handshakeField)), plain: (*bytes.Reader)(at(plainField))}
 }
 
 // lend comes before a read.
