@@ -118,7 +118,7 @@ var epoch = time.Now()
 
 // Now returns the time since the process began, which needs only the monotonic
 // clock. It is never zero.
-func Now() time.Duration { return time.Since(epoch) | 1 }
+func Now() time.Duration { return time.Since(epoch) + 1 }
 
 func addressOf(at net.Addr) netip.AddrPort {
 	tcp, _ := at.(*net.TCPAddr)
