@@ -45,7 +45,16 @@ func (c *client) startTLS() error {
 func (c *client) shakeHands(config *tls.Config) (err error) {
 	noting := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		c.origin.NoteHello(hello)
-		return config.GetConfigForClient(hello)
+		chosen, err := config.GetConfigForClient(hello)
+		if err == nil && len(chosen.Certificates) > 0 {
+			// crypto/tls asks for it between the key exchange and the signature.
+			certificate := &chosen.Certificates[0]
+			chosen.Certificates, chosen.GetCertificate = nil, func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+				c.link.Sock.Pause()
+				return certificate, nil
+			}
+		}
+		return chosen, err
 	}}
 	// crypto/tls collects a handshake's bytes in buffers that double.
 	var held budget.Account

@@ -20,6 +20,9 @@ func (c *Conn) Consume() error {
 }
 
 func (c *Conn) Plan() (link.Plan, error) {
+	if len(c.ready) > 0 && c.sendable() > 0 { // their write was put off
+		c.link.Wrote(c.link.Batch)
+	}
 	switch {
 	case c.client != nil:
 		c.passPings()

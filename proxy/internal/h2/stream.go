@@ -135,7 +135,7 @@ func (s *Stream) WriteData(b *stream.Batch, p []byte, end bool) {
 
 func (s *Stream) writeData(b *stream.Batch, p []byte, end bool) {
 	s.begin(end)
-	if s.queue.Len() == 0 {
+	if s.queue.Len() == 0 && (end || !s.conn.link.PutOff(b)) {
 		if len(p) == 0 && end {
 			s.sendData(b, nil, true)
 		}

@@ -17,6 +17,17 @@ func (l *Link) Wrote(b *stream.Batch) {
 	}
 }
 
+// PutOff reports whether a write had better wait for a turn of its own, and arranges
+// that. When one event goes to thousands of watches, the replies behind it on the
+// backend's connection then wait only for it to be read.
+func (l *Link) PutOff(b *stream.Batch) bool {
+	if !b.Crowded() || l.dirty || l.role != Client || l.Budget.Tight() {
+		return false
+	}
+	l.Sock.WakeLater()
+	return true
+}
+
 // Append adds p to Out. What would outgrow the pooled buffer goes at once, as does
 // a large p, with no copy. So this is for a connection that carries one stream.
 func (l *Link) Append(p []byte) {

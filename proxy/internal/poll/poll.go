@@ -38,6 +38,8 @@ type Conn interface {
 	// Drive gives the turns to a task, or with nil to none. The first is woken and readable.
 	Drive(Task)
 	Wake()
+	// WakeLater is Wake for work that requests may overtake.
+	WakeLater()
 	// Relax, in the first turn, says that what the peer does next may go unnoticed for a
 	// few milliseconds. A connection that ends by then never joins an epoll.
 	Relax()

@@ -190,6 +190,7 @@ func (p *portable) Shut(reset bool) {
 
 func (p *portable) Remote() netip.AddrPort { return addressOf(p.conn.RemoteAddr()) }
 func (p *portable) Local() netip.AddrPort  { return addressOf(p.conn.LocalAddr()) }
+func (p *portable) WakeLater()             { p.Wake() }
 func (*portable) Relax()                   {}
 func (*portable) Full() bool               { return false }
 func (*portable) AwaitLeave(Lane)          {}

@@ -125,6 +125,13 @@ func (s *watch) Wake() {
 	s.enqueue()
 }
 
+func (s *watch) WakeLater() {
+	s.worker.mu.Lock()
+	defer s.worker.mu.Unlock()
+	s.worker.later = append(s.worker.later, s)
+	s.worker.rouse()
+}
+
 func (s *watch) AwaitLeave(in Lane) {
 	if leave := s.worker.joinLine(in); leave != nil {
 		<-leave

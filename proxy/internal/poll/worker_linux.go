@@ -20,8 +20,11 @@ const (
 	bulkRead = 16 << 10
 	// maxEvents bounds the sockets that join one round.
 	maxEvents = 256
-	// maxSlice bounds the time for which handshakes may begin between two rounds.
-	maxSlice = 10 * time.Millisecond
+	// A round has this many turns that were put off, or as many as it has of others.
+	minLater = 16
+	// After a round that is longer than this, handshakes get the rest of its time, up to maxSlice.
+	shortRound = time.Millisecond
+	maxSlice   = 10 * time.Millisecond
 )
 
 // worker is the reader of many connections, which so need no goroutine each. It
@@ -31,8 +34,8 @@ const (
 //
 // Go looks for ready sockets only when no goroutine can run, or every 10 ms. After a
 // burst of hellos, that is behind a second of signatures. So handshakes wait in a
-// line. After each round one has leave to go on, and more for as long as the round
-// took. Leave is not a lock, so a handshake that stalls holds up no other.
+// line. After each round one has leave to go on, and more after a long one.
+// Leave is not a lock, so a handshake that stalls holds up no other.
 type worker struct {
 	name       Worker
 	roundBegan atomic.Int64 // by Now, and zero between rounds
@@ -42,7 +45,7 @@ type worker struct {
 	epollFD, bellFD int32    // to raise the second causes a round
 	watches         []*watch // by descriptor
 	members         int
-	queue           []*watch
+	queue, later    []*watch
 	line            [laneCount][]chan struct{}
 	leaveUnused     bool // nobody was in line after the last round
 	running, asleep bool
@@ -124,7 +127,7 @@ func (w *worker) work(epoll uintptr) (over bool) {
 		spent += w.play()
 		w.roundBegan.Store(0)
 		if w.giveLeave() {
-			w.sliceEnd = Now() + min(Now()-began, maxSlice)
+			w.sliceEnd = Now() + min(Now()-began-shortRound, maxSlice)
 			return false
 		}
 		if resting, over := w.rest(ready < maxEvents); resting {
@@ -146,6 +149,13 @@ func (w *worker) begin(events []unix.EpollEvent, now time.Duration) {
 			w.watches[event.Fd].notice(event.Events)
 		}
 	}
+	due := w.later[:min(len(w.later), max(len(w.queue), minLater))]
+	for _, s := range due {
+		s.pending.Woken = true
+		s.enqueue()
+	}
+	clear(due)
+	w.later = w.later[len(due):]
 	for _, s := range w.queue {
 		if s.queued = false; s.task != nil {
 			s.pending.Time = now
@@ -224,7 +234,7 @@ func (w *worker) giveLeave() bool {
 func (w *worker) rest(sawAll bool) (resting, over bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.asleep = sawAll && len(w.queue)+len(w.line[UnderWay])+len(w.line[NewBackend])+len(w.line[NewClient]) == 0
+	w.asleep = sawAll && len(w.queue)+len(w.later)+len(w.line[UnderWay])+len(w.line[NewBackend])+len(w.line[NewClient]) == 0
 	w.running = !w.asleep || w.members > 0
 	return w.asleep, !w.running
 }

@@ -114,6 +114,9 @@ func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Duration, received fu
 	return w.deadline, err
 }
 
+// Pause lets other work go between two steps of a handshake.
+func (c *Conn) Pause() { c.in.waiter.awaitLeave(poll.UnderWay) }
+
 // DialTLS is for a new connection, which it detaches.
 func (c *Conn) DialTLS(ctx context.Context, config *tls.Config) error {
 	c.Detach()

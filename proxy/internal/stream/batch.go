@@ -43,6 +43,9 @@ func (b *Batch) Then(t Task) { b.tasks = append(b.tasks, t) }
 
 func (b *Batch) Wrote(conn Flusher) { b.dirty = append(b.dirty, conn) }
 
+// Crowded reports whether one read has fanned out to many connections.
+func (b *Batch) Crowded() bool { return len(b.dirty) >= 16 }
+
 // Deliver calls the handlers, which may add events as it goes.
 func (b *Batch) Deliver() {
 	if len(b.events) == 0 && len(b.tasks) == 0 {
