@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
@@ -98,7 +99,14 @@ func file(w http.ResponseWriter, crowded bool) {
 	}
 	w.Header().Set("Content-Type", pageType)
 	w.Header().Set("Content-Length", strconv.Itoa(service.FileSize))
-	for err := error(nil); err == nil; {
-		_, err = w.Write(service.File)
+	for {
+		for part := range slices.Chunk(service.File, 64<<10) {
+			if _, err := w.Write(part); err != nil {
+				return
+			}
+			// Behind a fast reader this never blocks, and for 10 ms no thread would look for
+			// other requests. To yield wakes one that does.
+			runtime.Gosched()
+		}
 	}
 }
