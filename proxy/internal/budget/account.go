@@ -87,7 +87,9 @@ func (a *Account) set(n int32) {
 		b.fixed.Add(int64(n - a.held))
 	} else if a.next == nil && n > 0 {
 		ring := &b.evictable[a.kind]
-		a.prev, a.next, a.since = ring.prev, ring, time.Since(b.epoch)
+		if a.prev, a.next = ring.prev, ring; a.kind != Optional { // which has no grace
+			a.since = time.Since(b.epoch)
+		}
 		ring.prev.next, ring.prev = a, a
 	}
 	b.held.Add(int64(n - a.held))

@@ -81,6 +81,9 @@ func (l *Link) noteInput(n int) {
 	if c.unanswered += n; c.receive == 0 && (n >= socket.SmallBuffer*3/8 || c.unanswered >= socket.SmallBuffer*3/4) {
 		l.Enlarge()
 	}
+	if l.role == Backend { // one that answers has been reading
+		c.unmeasured = 0
+	}
 	l.noteTraffic(n)
 }
 

@@ -140,9 +140,15 @@ func Await(start func(closed func(error))) error {
 // ends this link, whoever the caller is, and Locked returns as if f had.
 func (l *Link) Locked(f func()) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	defer panics.Catch(l.Stop)
+	defer l.unlock()
 	f()
+}
+
+func (l *Link) unlock() {
+	if value := recover(); value != nil {
+		l.Stop(panics.New(value))
+	}
+	l.mu.Unlock()
 }
 
 // Act is Locked for a goroutine that has no Batch of its own.

@@ -77,27 +77,25 @@ func (c *Client) extendChain(head *stream.Head) {
 	if c.IP == "" {
 		return
 	}
-	if head.Fields.Find(forwardedFor) == nil {
-		head.Add("X-Forwarded-For", c.IP)
-		return
-	}
-	first, chain := -1, make([]string, 0, 4)
-	kept := head.Fields[:0]
+	first, repeated, chain := -1, false, make([]string, 0, 4)
 	for i := range head.Fields {
-		f := &head.Fields[i]
-		if f.Is(forwardedFor) {
+		if f := &head.Fields[i]; f.Is(forwardedFor) {
+			if first < 0 {
+				first = i
+			}
 			if f.Value != "" {
 				chain = append(chain, f.Value, ", ")
 			}
-			if first >= 0 {
-				continue
-			}
-			first = len(kept)
+			repeated = first != i
 		}
-		kept = append(kept, *f)
 	}
-	clear(head.Fields[len(kept):])
-	head.Fields, kept[first].Value = kept, head.Join(append(chain, c.IP)...)
+	if first < 0 {
+		head.Add("X-Forwarded-For", c.IP)
+		return
+	}
+	if head.Fields[first].Value = head.Join(append(chain, c.IP)...); repeated {
+		head.Fields = head.Fields[:first+1+len(head.Fields[first+1:].Without(forwardedFor))]
+	}
 }
 
 // Address returns the client's address as trusted proxies report it: the last

@@ -9,12 +9,15 @@ import (
 
 type Error struct{ Text, Stack string }
 
+// New takes what recover returned.
+func New(value any) error { return &Error{fmt.Sprint(value), string(debug.Stack())} }
+
 func (p *Error) Error() string { return "panic: " + p.Text }
 
 // Catch, when deferred, passes a panic to report.
 func Catch(report func(error)) {
 	if value := recover(); value != nil {
-		report(&Error{fmt.Sprint(value), string(debug.Stack())})
+		report(New(value))
 	}
 }
 

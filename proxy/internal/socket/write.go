@@ -74,22 +74,16 @@ func (c *Conn) accept(p []byte) {
 	c.written.Add(int64(len(p)))
 	rest := p
 	if !c.Blocked() {
-		rest = c.send(p)
+		n, err := c.Send(p, c.corked.Load())
+		if rest = p[n:]; err != nil {
+			_ = c.fail(err)
+			return
+		}
 	}
 	// To learn now that the kernel is full keeps the next write out of the backlog.
 	if len(rest) > 0 || len(p) >= maxUnsent && c.full() {
 		c.enqueue(rest)
 	}
-}
-
-// send returns what the socket had no room for.
-func (c *Conn) send(p []byte) (rest []byte) {
-	n, err := c.Send(p, c.corked.Load())
-	if err != nil {
-		_ = c.fail(err)
-		return nil
-	}
-	return p[n:]
 }
 
 // full counts no corked bytes, which wait for a FIN that would wait for them.
@@ -141,12 +135,14 @@ func (c *Conn) push() Listener {
 
 func (c *Conn) sendBacklog() {
 	for len(c.backlog) > 0 && c.Err() == nil {
-		rest := c.send(c.backlog[0])
-		c.backlogged.Add(int64(len(rest) - len(c.backlog[0])))
-		if len(rest) == len(c.backlog[0]) {
+		n, err := c.Send(c.backlog[0], c.corked.Load())
+		if err != nil {
+			_ = c.fail(err)
+		}
+		if c.backlogged.Add(-int64(n)); n == 0 {
 			return
 		}
-		if c.backlog[0] = rest; len(rest) == 0 {
+		if c.backlog[0] = c.backlog[0][n:]; len(c.backlog[0]) == 0 {
 			c.backlog[0], c.backlog = nil, c.backlog[1:]
 		}
 	}

@@ -79,18 +79,26 @@ func (f Fields) Size() int {
 	return size
 }
 
-// ValidValue is httpguts.ValidHeaderFieldValue, eight bytes at a time, because
+// ValidValue is httpguts.ValidHeaderFieldValue, many bytes at a time, because
 // most of a request is one long token.
 func ValidValue(value string) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for p := unsafe.Slice(unsafe.StringData(value), len(value)); len(p) >= 8; p = p[8:] {
+	// A high bit appears if a byte is under a space, or from DEL up.
+	doubt := func(p []byte) uint64 {
 		word := binary.LittleEndian.Uint64(p)
-		// A high bit appears in each byte that is under a space, or is DEL.
-		if ((word-ones*' ')|((word^ones*0x7f)-ones))&^word&highs != 0 {
-			return httpguts.ValidHeaderFieldValue(value)
-		}
+		return (word - ones*' ') | (word + ones) | word
 	}
-	return httpguts.ValidHeaderFieldValue(value[len(value)&^7:])
+	p, doubts := unsafe.Slice(unsafe.StringData(value), len(value)), uint64(0)
+	for ; len(p) > 32; p = p[32:] {
+		doubts |= doubt(p[:8]) | doubt(p[8:16]) | doubt(p[16:24]) | doubt(p[24:32])
+	}
+	for ; len(p) >= 8; p = p[8:] {
+		doubts |= doubt(p)
+	}
+	for _, c := range p {
+		doubts |= uint64((c - ' ') | (c + 1) | c)
+	}
+	return doubts&highs == 0 || httpguts.ValidHeaderFieldValue(value)
 }
 
 // ValidTarget reports whether target is safe in an HTTP/1 request line.
