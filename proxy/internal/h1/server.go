@@ -139,7 +139,7 @@ func (c *Conn) onAlarm() {
 			_, _ = l.Out.Write([]byte(continueReply))
 			l.Wrote(l.Batch)
 		} else if c.phase == lingering {
-			l.Stop(link.ErrLastRequest)
+			c.closeNow()
 		}
 	})
 	if c.reading == nil {
@@ -208,15 +208,21 @@ func (s *Stream) onResponseSent(b *stream.Batch) {
 	case s.in == peerEnded && !s.tunnel: // Finish finds out whether the client was still there
 		l.Stop(errLastResponse)
 		return
-	case s.sequel == closesByBoth:
-		l.Stop(link.ErrLastRequest)
+	case s.sequel == closesByBoth && l.Sock.Brief():
+		s.conn.closeNow()
 	case s.sequel == closes && s.in == received && l.Sock.Brief(): // this linger needs no goroutine
 		s.conn.phase = lingering
 		l.Sock.Wake()
-	case s.sequel == closes:
+	case s.sequel != keepAlive:
 		l.Stop(errLastResponse)
 	default:
 		l.Unpark()
 	}
 	s.close(b, nil)
+}
+
+// closeNow is for a client that has had all, and has no more to say.
+func (c *Conn) closeNow() {
+	c.link.Stop(errLastResponse)
+	c.link.Sock.Shut(false)
 }

@@ -94,7 +94,11 @@ func unhuffman(head *stream.Head, coded []byte) (string, bool) {
 	table := memos.Get().(*memoTable)
 	defer memos.Put(table)
 	hash := maphash.Bytes(memoSeed, coded)
-	m := &table[hash%uint64(len(table))]
+	// With one place each, some of even a few dozen tokens would keep evicting each other.
+	m, second := &table[hash%uint64(len(table))], &table[hash>>32%uint64(len(table))]
+	if second.hash == hash || m.hash != hash && m.hash != 0 {
+		m = second
+	}
 	if m.hash == hash && string(m.coded) == string(coded) {
 		return m.text, true
 	}

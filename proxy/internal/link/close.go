@@ -2,6 +2,7 @@ package link
 
 import (
 	"errors"
+	"net"
 	"time"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
@@ -76,10 +77,10 @@ func (l *Link) Stalled() (since time.Duration, stalled bool) {
 
 // closesAtOnce reports whether close would not wait, and so needs no goroutine.
 func (l *Link) closesAtOnce() (atOnce bool) {
-	if l.turn.eof || errors.Is(l.turn.err, ErrLastRequest) {
+	if l.turn.eof {
 		l.Locked(func() { atOnce = l.idle() && l.role == Client && l.Sock.Brief() })
 	}
-	return atOnce || l.Linger == 0
+	return atOnce || l.Linger == 0 || errors.Is(l.turn.err, net.ErrClosed)
 }
 
 // close ends the streams, then the socket and the charges, and tells the owner.

@@ -7,7 +7,6 @@
 package link
 
 import (
-	"errors"
 	"sync"
 	"time"
 
@@ -64,10 +63,6 @@ const (
 	// Internal is inside this process and speaks for many, so it is never evicted.
 	Internal
 )
-
-// ErrLastRequest stops a link whose client has said that it will send no more, and
-// so may need no lingering close.
-var ErrLastRequest = errors.New("the client's last request was answered")
 
 var batches = sync.Pool{New: func() any { return new(stream.Batch) }}
 
