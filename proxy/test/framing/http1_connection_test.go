@@ -173,6 +173,16 @@ func TestDisconnectIsNoticedBehindAPipelinedRequest(t *testing.T) {
 	r.WaitMetric(0, "open_streams")
 }
 
+func TestDisconnectIsNoticedAfterALastRequest(t *testing.T) {
+	t.Parallel()
+	r := rig.FrameMode.Start(t)
+	conn := rig.DialTCP(t, r.Web)
+	rig.NewWire(conn).Send(rig.RawGet(testkit.WatchPath, "Connection: close")).Head(t)
+	testkit.Check(t, conn.Close())
+	r.WaitOpen(0)
+	r.WaitMetric(0, "open_connections")
+}
+
 func TestUploadAndReplyFlowAtOnce(t *testing.T) {
 	rig.Over(t, rig.WebTopologies, func(t *testing.T, top rig.Topology) {
 		r := top.Start(t)
