@@ -9,8 +9,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +27,10 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
+
+// QuietTime is how long a stop leaves an idle connection alone, because a request may
+// be on its way (rule 7).
+const QuietTime = 200 * time.Millisecond
 
 // acceptPause follows an error that would otherwise repeat at once.
 const acceptPause = 50 * time.Millisecond
@@ -77,7 +83,7 @@ func New(config Config) *Front {
 
 func (f *Front) Vacancies() int { return int(f.clients.vacancies.Load()) }
 
-// Serve accepts until ctx ends or someone else closes the listener, and closes it.
+// Serve accepts until just after ctx ends, or until someone else closes the listener, and closes it.
 func (f *Front) Serve(ctx context.Context, listener net.Listener, name origin.Port) error {
 	if tcp, ok := listener.(*net.TCPListener); ok {
 		if raw, err := tcp.SyscallConn(); err == nil {
@@ -86,12 +92,11 @@ func (f *Front) Serve(ctx context.Context, listener net.Listener, name origin.Po
 	}
 	port := poll.Listen(listener)
 	defer f.register(port)()
-	closePort := sync.OnceFunc(func() { _ = port.Close() })
-	defer closePort()
-	defer context.AfterFunc(ctx, closePort)()
+	defer func() { _ = port.Close() }()
+	defer context.AfterFunc(ctx, func() { port.CloseAfter(QuietTime) })()
 	for {
 		switch err := port.Accept(func(conn poll.Conn) { f.admit(conn, name) }); {
-		case ctx.Err() != nil:
+		case ctx.Err() != nil && errors.Is(err, net.ErrClosed):
 			return nil
 		case errors.Is(err, net.ErrClosed):
 			return fmt.Errorf("%v port: %w", name, err)
@@ -172,11 +177,12 @@ const drainTick = 25 * time.Millisecond
 // longer than quiet, until none is left or ctx ends. It reports whether any was
 // still at work.
 func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
+	defer f.closePorts()
 	ticker := time.NewTicker(drainTick)
 	defer ticker.Stop()
 	idleFor := make(map[*client]time.Duration)
 	for {
-		open := f.clients.all()
+		accepting, open := len(f.openPorts()) > 0, f.clients.all()
 		busy = false
 		for _, c := range open {
 			c.link.Retire()
@@ -186,7 +192,7 @@ func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
 				c.link.CloseWhenIdle()
 			}
 		}
-		if len(open) == 0 {
+		if len(open) == 0 && !accepting {
 			return false
 		}
 		select {
@@ -194,6 +200,18 @@ func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
 			return busy
 		case <-ticker.C:
 		}
+	}
+}
+
+func (f *Front) openPorts() []poll.Port {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Keys(f.ports))
+}
+
+func (f *Front) closePorts() {
+	for _, port := range f.openPorts() {
+		_ = port.Close()
 	}
 }
 

@@ -201,16 +201,18 @@ func (s *Stream) beginResponse(head *stream.Head, end bool) (length int64) {
 // onResponseSent completes a stream, and decides whether the connection goes on.
 func (s *Stream) onResponseSent(b *stream.Batch) {
 	l := s.conn.link
-	if s.sequel != keepAlive {
+	// A close with bytes unread would be a reset (rule 6).
+	over := s.sequel == closesByBoth && l.Sock.Brief() && l.Sock.Quiet()
+	if s.sequel != keepAlive && (!over || l.Sock.Secure()) {
 		l.Sock.CloseWrite() // the link finds a failure
 	}
 	switch {
 	case s.in == peerEnded && !s.tunnel: // Finish finds out whether the client was still there
 		l.Stop(errLastResponse)
 		return
-	case s.sequel == closesByBoth && l.Sock.Brief():
+	case over:
 		s.conn.closeNow()
-	case s.sequel == closes && s.in == received && l.Sock.Brief(): // this linger needs no goroutine
+	case s.sequel != keepAlive && s.in == received && l.Sock.Brief(): // this linger needs no goroutine
 		s.conn.phase = lingering
 		l.Sock.Wake()
 	case s.sequel != keepAlive:

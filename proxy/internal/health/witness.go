@@ -186,7 +186,7 @@ func (w *witness) stands() bool { return w != nil && !w.spent && !w.fallen.Load(
 // standsNow also asks the socket, so it knows of a close that guard has yet to read.
 func (w *witness) standsNow() bool {
 	quiet := true
-	poll.Portable(w.raw).Control(func(fd uintptr) {
+	poll.ControlOf(w.raw, func(fd uintptr) {
 		_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
 		quiet = errors.Is(err, syscall.EAGAIN)
 	})

@@ -9,6 +9,9 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
+// lastWriteTimeout is for an alert or a GOAWAY that a goroutine has yet to write.
+const lastWriteTimeout = 100 * time.Millisecond
+
 // retirement is how far a client has been asked to leave.
 type retirement uint8
 
@@ -80,7 +83,7 @@ func (l *Link) closesAtOnce() (atOnce bool) {
 	if l.turn.eof {
 		l.Locked(func() { atOnce = l.idle() && l.role == Client && l.Sock.Brief() })
 	}
-	return atOnce || l.Linger == 0 || errors.Is(l.turn.err, net.ErrClosed)
+	return atOnce || l.Linger == 0 && l.Sock.Direct() || errors.Is(l.turn.err, net.ErrClosed)
 }
 
 // close ends the streams, then the socket and the charges, and tells the owner.
@@ -122,9 +125,11 @@ func (l *Link) guard(f func()) {
 func (l *Link) closeSocket(mayWait bool) {
 	l.Sock.Discard(len(l.Sock.Buffered()))
 	l.HoldInput(0, false)
-	if l.Linger == 0 || !mayWait {
-		_ = l.Sock.Close()
-	} else {
+	switch {
+	case mayWait && l.Linger > 0:
 		l.Sock.Linger(l.Linger)
+	case mayWait && !l.Sock.Direct():
+		l.Sock.AwaitDelivery(lastWriteTimeout)
 	}
+	_ = l.Sock.Close()
 }

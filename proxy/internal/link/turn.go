@@ -72,7 +72,7 @@ func (k *task) Take(event poll.Event) (n int) {
 	case t.err != nil || !t.unconfirmed:
 	case t.plan == Park:
 		l.askPeer()
-	case !t.due || before == 0: // a codec that is woken first deals with the bytes that it has
+	default:
 		l.read()
 	}
 	if n = len(l.Sock.Buffered()) - before; t.piped != nil {

@@ -175,6 +175,37 @@ func TestEveryRecordOfABurstIsRead(t *testing.T) {
 	})
 }
 
+func TestTheLastWriteLeavesBeforeACloseThatDoesNotLinger(t *testing.T) {
+	eachWay(t, func(t *testing.T, l *Link, peer *net.TCPConn) {
+		start(l, func() (Plan, error) {
+			_, _ = l.Out.Write([]byte("alert"))
+			return Read, io.ErrUnexpectedEOF
+		})
+		if got, err := io.ReadAll(peer); string(got) != "alert" || err != nil {
+			t.Errorf("got %q and %v", got, err)
+		}
+	})
+}
+
+func TestALinkThatIsAlwaysWokenStillReads(t *testing.T) {
+	eachWay(t, func(t *testing.T, l *Link, peer *net.TCPConn) {
+		_, _ = peer.Write([]byte{0}) // part of a frame
+		err := testkit.Receive(t, "the rest to be read", start(l, func() (Plan, error) {
+			switch l.Sock.Wake(); len(l.Sock.Buffered()) {
+			case 0:
+			case 1:
+				_, _ = peer.Write([]byte{0})
+			default:
+				return Read, io.EOF
+			}
+			return Read, nil
+		}))
+		if !errors.Is(err, io.EOF) {
+			t.Error(err)
+		}
+	})
+}
+
 // faultyHandler panics at its first event, and counts the others.
 type faultyHandler struct {
 	stream.Handler

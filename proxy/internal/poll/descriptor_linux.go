@@ -36,17 +36,16 @@ func newDescriptor(fd int, remote netip.AddrPort, on Worker) (*descriptor, error
 // because it may buffer or transform its bytes.
 func Adopt(conn net.Conn, on Worker) Conn {
 	var twin *descriptor
-	fallback := Portable(conn)
 	switch conn.(type) {
 	case *net.TCPConn, *net.UnixConn:
-		fallback.Control(func(original uintptr) {
+		ControlOf(conn, func(original uintptr) {
 			if fd, err := unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0); err == nil {
-				twin, _ = newDescriptor(fd, fallback.Remote(), on)
+				twin, _ = newDescriptor(fd, addressOf(conn.RemoteAddr()), on)
 			}
 		})
 	}
 	if twin == nil {
-		return fallback
+		return Portable(conn)
 	}
 	_ = conn.Close()
 	return twin

@@ -16,10 +16,6 @@ import (
 // its socket. That raises no event.
 const closeCheck = 500 * time.Millisecond
 
-// A worker takes this many connections in a row. Each worker has backend
-// connections of its own, which a few clients should share.
-const workerRun = 16
-
 // maxAccepts bounds a listener's turn.
 const maxAccepts = 64
 
@@ -37,7 +33,7 @@ type listener struct {
 	// Linux copies a listener's options to the connections that complete from then
 	// on, which are all that come once its queue has been empty.
 	tuned, inherited bool
-	accepted         uint
+	accepted         int
 	again            bool
 	err              error
 }
@@ -126,7 +122,7 @@ func (l *listener) adopt(fd int, peer netip.AddrPort) error {
 	if !l.inherited {
 		_ = tune(fd)
 	}
-	conn, err := newDescriptor(fd, peer, Worker(l.accepted/workerRun))
+	conn, err := newDescriptor(fd, peer, workerFor(l.accepted))
 	if l.accepted++; err == nil {
 		l.admit(conn)
 	}
@@ -146,6 +142,11 @@ func (l *listener) Refuse(refuse bool) (err error) {
 		_ = unix.Bind(int(fd), address)
 	})
 	return errors.Join(closed, err)
+}
+
+func (l *listener) CloseAfter(grace time.Duration) {
+	_ = l.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 0) })
+	time.AfterFunc(grace, func() { _ = l.Close() })
 }
 
 func (l *listener) Close() error {

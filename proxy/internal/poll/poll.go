@@ -105,6 +105,10 @@ const (
 
 type Worker uint16
 
+// workerFor gives each worker several connections in a row. It has backend
+// connections of its own, which a few clients should share.
+func workerFor(accepted int) Worker { return Worker(accepted / 16) }
+
 // Port is a listener.
 type Port interface {
 	// Accept passes each new connection to admit, which must not wait, until it
@@ -113,6 +117,9 @@ type Port interface {
 	// Refuse makes the kernel refuse connections or, with false, queue them again.
 	// It keeps the port. Only a worker's listener can.
 	Refuse(bool) error
+	// CloseAfter is Close, once connections that the kernel keeps for their first
+	// bytes have had this long to send them.
+	CloseAfter(time.Duration)
 	Close() error
 }
 

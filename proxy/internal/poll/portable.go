@@ -82,7 +82,7 @@ func (p *portable) readAhead() {
 			p.in, p.inErr = buffer[:n], cmp.Or(p.inErr, err)
 			p.pending.Readable, p.pending.Unusual = true, p.inErr != nil
 		})
-		for err == nil && p.holdsInput() {
+		for p.awaitsTask() {
 			select {
 			case <-p.taken:
 			case <-check.C:
@@ -97,10 +97,11 @@ func guarded(transfer func([]byte) (int, error), p []byte) (n int, err error) {
 	return transfer(p)
 }
 
-func (p *portable) holdsInput() bool {
+// awaitsTask reports whether input waits, or has ended in a FIN that a reset may follow.
+func (p *portable) awaitsTask() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.in) > 0 && !p.pending.Closed
+	return (len(p.in) > 0 || errors.Is(p.inErr, io.EOF)) && !p.pending.Closed
 }
 
 func (p *portable) Receive(into []byte) (int, error) {
@@ -111,6 +112,8 @@ func (p *portable) Receive(into []byte) (int, error) {
 	switch Signal(p.taken); {
 	case n > 0:
 		return n, nil
+	case p.inErr != nil && p.outErr != nil && !errors.Is(p.outErr, syscall.EPIPE): // a write has taken the reset
+		return 0, p.outErr
 	case p.inErr != nil:
 		return 0, p.inErr
 	}
@@ -153,9 +156,12 @@ func (p *portable) Peer() (state PeerState) {
 	return state
 }
 
-// Control's f must leave the bytes alone, because a wrapper may buffer or transform them.
-func (p *portable) Control(f func(fd uintptr)) {
-	if wrapper, ok := p.conn.(syscall.Conn); ok {
+func (p *portable) Control(f func(fd uintptr)) { ControlOf(p.conn, f) }
+
+// ControlOf is Conn.Control for any connection. f must take no bytes, because a wrapper
+// may buffer or transform them.
+func ControlOf(conn net.Conn, f func(fd uintptr)) {
+	if wrapper, ok := conn.(syscall.Conn); ok {
 		if raw, err := wrapper.SyscallConn(); err == nil {
 			_ = raw.Control(f)
 		}
@@ -200,16 +206,17 @@ func (*portable) Worker() (Worker, bool)   { return 0, false }
 type portablePort struct{ net.Listener }
 
 func (p *portablePort) Accept(admit func(Conn)) error {
-	for {
+	for accepted := 0; ; accepted++ {
 		conn, err := p.Listener.Accept()
 		if err != nil {
 			return err
 		}
-		admit(Adopt(conn, 0))
+		admit(Adopt(conn, workerFor(accepted)))
 	}
 }
 
-func (*portablePort) Refuse(bool) error { return nil }
+func (p *portablePort) CloseAfter(time.Duration) { _ = p.Close() }
+func (*portablePort) Refuse(bool) error          { return nil }
 
 // Signal leaves a token in a channel that has room for one.
 func Signal(waiter chan<- struct{}) {

@@ -21,10 +21,10 @@ type watch struct {
 	fd     int32
 
 	// The rest is under worker.mu.
-	queued, subscribed bool
-	relaxed            *time.Timer
-	task               Task
-	pending            Event // for the next turn
+	queued, putOff, subscribed, left bool
+	relaxed                          *time.Timer
+	task                             Task
+	pending                          Event // for the next turn
 }
 
 // join gives fd to a worker, until leave. Its events begin after its first turn.
@@ -50,10 +50,10 @@ func (s *watch) leave() bool {
 	w := s.worker
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if s.pending.Closed {
+	if s.left {
 		return false
 	}
-	if s.pending.Closed = true; w.watches[s.fd] == s { // a listener may have been closed behind our back
+	if s.left, s.pending.Closed = true, true; w.watches[s.fd] == s { // a listener may have been closed behind our back
 		w.watches[s.fd] = nil
 	}
 	if s.relaxed != nil {
@@ -82,14 +82,14 @@ func (s *watch) attend() {
 }
 
 // subscribe misses nothing, because the epoll begins with what is ready. If it fails,
-// the socket is shut down, and a last turn finds that.
+// the task is told of a close.
 func (s *watch) subscribe() {
 	if s.subscribed || s.pending.Closed {
 		return
 	}
 	if s.subscribed = true; subscribe(s.worker.epollFD, s.fd, readEvents|writeEvents) != nil {
-		_ = unix.Shutdown(int(s.fd), unix.SHUT_RDWR)
-		s.notice(readEvents | writeEvents)
+		s.pending.Closed = true
+		s.enqueue()
 	}
 }
 
@@ -128,8 +128,10 @@ func (s *watch) Wake() {
 func (s *watch) WakeLater() {
 	s.worker.mu.Lock()
 	defer s.worker.mu.Unlock()
-	s.worker.later = append(s.worker.later, s)
-	s.worker.rouse()
+	if !s.putOff {
+		s.putOff, s.worker.later = true, append(s.worker.later, s)
+		s.worker.rouse()
+	}
 }
 
 func (s *watch) AwaitLeave(in Lane) {

@@ -151,7 +151,7 @@ func (w *worker) begin(events []unix.EpollEvent, now time.Duration) {
 	}
 	due := w.later[:min(len(w.later), max(len(w.queue), minLater))]
 	for _, s := range due {
-		s.pending.Woken = true
+		s.putOff, s.pending.Woken = false, true
 		s.enqueue()
 	}
 	clear(due)

@@ -105,8 +105,11 @@ func TestATurnOvertakesThoseThatWerePutOff(t *testing.T) {
 		armed = true
 		for _, conn := range watches {
 			conn.WakeLater()
+			conn.WakeLater()
 		}
-		caller.Wake()
+		if caller.Wake(); len(source.worker.later) != putOff {
+			t.Errorf("%d turns wait, for %d connections", len(source.worker.later), putOff)
+		}
 	}))
 	got := testkit.Receive(t, "every turn", done)
 	if at := slices.Index(got, request); at > minLater {

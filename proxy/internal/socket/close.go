@@ -38,10 +38,7 @@ func (c *Conn) CloseWrite() {
 
 // Brief reports whether all that was ever written leaves in the first flight, so
 // that a close behind it cannot destroy it.
-func (c *Conn) Brief() bool {
-	_, direct := c.Worker()
-	return direct && c.written.Load() <= shortReply
-}
+func (c *Conn) Brief() bool { return c.Direct() && c.written.Load() <= shortReply }
 
 // ReadingTime returns how long a slow peer may need for n bytes that its kernel has taken.
 func ReadingTime(n int64) time.Duration {

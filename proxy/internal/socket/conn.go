@@ -43,6 +43,12 @@ func New(conn poll.Conn) *Conn { return &Conn{Conn: conn} }
 
 func (c *Conn) Secure() bool { return c.TLS != nil }
 
+// Direct reports whether a write reaches the kernel at once, and not by a goroutine.
+func (c *Conn) Direct() bool {
+	_, ok := c.Worker()
+	return ok
+}
+
 // Err returns the first failure of any read or write.
 func (c *Conn) Err() error {
 	if first := c.failure.Load(); first != nil {

@@ -33,10 +33,7 @@ func (p *Pipe) Free() {
 }
 
 // Splices reports whether bytes can come and go in pipes.
-func (c *Conn) Splices() bool {
-	_, direct := c.Worker()
-	return direct && !c.Secure()
-}
+func (c *Conn) Splices() bool { return c.Direct() && !c.Secure() }
 
 // ReadPipe takes up to n bytes that have arrived. With neither a pipe nor an error,
 // it is for ReadNow to go on.

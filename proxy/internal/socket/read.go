@@ -141,9 +141,16 @@ func (w *wire) Read(p []byte) (int, error) {
 	case in.reads == 1:
 		(*Conn)(w).StaySmall()
 	}
-	n, err := w.Receive(p)
-	if in.arrived, in.emptied = in.arrived || n > 0, n < len(p); err != nil && !poll.WouldBlock(err) && !errors.Is(err, io.EOF) {
-		err = (*Conn)(w).fail(err)
+	n, err := (*Conn)(w).receive(p)
+	in.arrived, in.emptied = in.arrived || n > 0, n < len(p)
+	return n, err
+}
+
+// receive remembers a failure, which the kernel reports only once.
+func (c *Conn) receive(p []byte) (int, error) {
+	n, err := c.Receive(p)
+	if err != nil && !poll.WouldBlock(err) && !errors.Is(err, io.EOF) {
+		err = c.fail(err)
 	}
 	return n, err
 }

@@ -60,7 +60,7 @@ func (w *waiter) Read(p []byte) (int, error) {
 		if w.deadline != 0 && poll.Now() >= w.deadline {
 			return 0, os.ErrDeadlineExceeded
 		}
-		n, err := w.conn.Receive(p)
+		n, err := w.conn.receive(p)
 		if w.received != nil && n > 0 {
 			if w.received(n); waited {
 				w.awaitLeave(poll.UnderWay)
