@@ -3,7 +3,6 @@ package e2e
 import (
 	"crypto/tls"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -229,8 +228,7 @@ func TestReadinessFollowsAChangeOfScheme(t *testing.T) {
 	addr := freeAddr(t)
 	proxy := startSidecar(t, addr)
 	for _, config := range []*tls.Config{secure, nil, secure, nil} {
-		listener, err := net.Listen("tcp", addr)
-		testkit.Check(t, err)
+		listener := testkit.Listen(t, addr)
 		stop := likeArgoCD(listener, config, io.Discard)
 		proxy.Until("/readyz to follow", func() bool {
 			status, body := proxy.admin("/readyz")

@@ -35,8 +35,7 @@ func startLink(t *testing.T, target string) *link {
 }
 
 func (l *link) up() {
-	listener, err := net.Listen("tcp", l.addr)
-	testkit.Check(l.t, err)
+	listener := testkit.Listen(l.t, l.addr)
 	l.listener = listener
 	go func() {
 		for {

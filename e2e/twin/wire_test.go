@@ -101,9 +101,7 @@ type arrival struct {
 // startRecorder starts a pod whose server only reports the calls that reach it.
 func (w *world) startRecorder(s server, settings ...string) (*pod, <-chan arrival) {
 	p := w.newPod(s, settings...).fixScheme()
-	listener, err := net.Listen("tcp", p.config.Addr)
-	testkit.Check(w, err)
-	w.Cleanup(func() { _ = listener.Close() })
+	listener := testkit.Listen(w, p.config.Addr)
 	if s.TLS {
 		listener = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{p.certificate}, NextProtos: []string{"h2", "http/1.1"}})
 	}

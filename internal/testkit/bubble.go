@@ -3,9 +3,11 @@ package testkit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -63,7 +65,11 @@ func Listen(t testing.TB, addr string) (listener net.Listener) {
 		var config net.ListenConfig
 		config.SetMultipathTCP(false) // as in the command
 		var err error
-		listener, err = config.Listen(context.Background(), "tcp", cmp.Or(addr, "127.0.0.1:0"))
+		// An epoll that is looking at a listener keeps it open for a moment after its close.
+		Eventually(t, "the port to be free", func() bool {
+			listener, err = config.Listen(context.Background(), "tcp", cmp.Or(addr, "127.0.0.1:0"))
+			return !errors.Is(err, syscall.EADDRINUSE)
+		})
 		Check(t, err)
 	}
 	t.Cleanup(func() { _ = listener.Close() })

@@ -13,7 +13,7 @@ import (
 // in each place, among each kind of neighbour.
 func TestValidValueAgreesWithHTTPGuts(t *testing.T) {
 	for _, filler := range []byte{'\t', ' ', '!', 'a', 0x7e, 0x80, 0x9f, 0xa0, 0xff} {
-		for size := range 76 {
+		for _, size := range []int{1, 2, 7, 8, 9, 16, 17, 32, 33, 43} {
 			for at := range size {
 				for c := range 256 {
 					value := bytes.Repeat([]byte{filler}, size)

@@ -92,8 +92,7 @@ func pausable(t *testing.T, handler http.HandlerFunc) (addr string, listen func(
 	web.Protocols.SetHTTP1(true)
 	t.Cleanup(func() { _ = web.Close() })
 	return addr, func() net.Listener {
-		listener, err := net.Listen("tcp", addr)
-		testkit.Check(t, err)
+		listener := testkit.Listen(t, addr)
 		go func() { _ = web.Serve(listener) }()
 		return listener
 	}

@@ -36,8 +36,7 @@ func startServer(t testing.TB, config *tls.Config) *server {
 }
 
 func (s *server) start(config *tls.Config) {
-	listener, err := net.Listen("tcp", s.addr)
-	testkit.Check(s.t, err)
+	listener := testkit.Listen(s.t, s.addr)
 	s.addr = listener.Addr().String()
 	web := &http.Server{Handler: http.HandlerFunc(describe), Protocols: rig.OnlyHTTP2(), ErrorLog: log.New(io.Discard, "", 0)}
 	web.Protocols.SetHTTP1(true)

@@ -109,9 +109,9 @@ func TestGRPCWebAcceptChoosesText(t *testing.T) {
 func TestGRPCWebTextOutlastsItsWindows(t *testing.T) {
 	rig.Over(t, rig.BothModes, func(t *testing.T, top rig.Topology) {
 		r := top.Start(t, rig.Translating())
-		size := 2 * rig.MiB
+		size := testkit.Sized(512*rig.KiB, 2*rig.MiB)
 		if top.Message { // base64 is undone before the modes part
-			size = testkit.Sized(size/8, size)
+			size = testkit.Sized(size/2, size)
 		}
 		message := testkit.Message(rig.NoiseBytes(size + 1))
 		var body []byte
