@@ -9,7 +9,7 @@ CONFORMANCE := connectrpc.com/conformance/cmd
 each-module = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 # Vetting is left to lint.
 go-test = go test -vet=off
-go-test-race = $(if $(RACE),CGO_ENABLED=1) $(go-test) $(RACE)
+go-test-race = $(if $(RACE),CGO_ENABLED=1 GORACE=atexit_sleep_ms=0) $(go-test) $(RACE)
 
 .PHONY: help build demo test test-proxy test-e2e test-modules test-full lint soak fuzz vuln clean
 
@@ -28,10 +28,10 @@ test: ## run the tests, with the race detector where a C compiler exists
 	@$(MAKE) --no-print-directory -k -j 3 test-proxy test-e2e test-modules
 
 # The tag overwrites each lent buffer once it is given back. It and the race detector
-# both allocate, so allocations are counted without them.
+# both allocate, so memory is counted without them.
 test-proxy: ## run the tests that have the proxy in their own process
 	$(go-test-race) -tags poison -p 4 -parallel 8 ./cmd/... ./internal/... ./pool/... ./proxy/...
-	$(go-test) -run TestAllocations ./proxy
+	$(go-test) -run 'TestAllocations|TestIdle.*HoldsNothing' ./proxy ./proxy/test/limits
 
 # The race detector cannot see into other programs.
 test-e2e: ## run the tests that drive the built binary

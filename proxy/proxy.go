@@ -117,7 +117,7 @@ func (p *Proxy) newFront() *front.Front {
 // may be nil, and closes both when it returns. It returns nil after Shutdown, or
 // an error if a listener is closed by someone else. On Linux it accepts from a
 // *net.TCPListener by itself, with package net's default keepalive. Connections
-// from any other listener cost a goroutine each. Turn Multipath TCP off in the
+// that a listener wraps cost a goroutine and a buffer each. Turn Multipath TCP off in the
 // net.ListenConfig, or each connection starts with the kernel's large receive buffer.
 func (p *Proxy) Serve(main, web net.Listener) error {
 	if main == nil && web == nil {

@@ -1,3 +1,7 @@
+//go:build !race
+
+// These weigh the heap after large requests, which the race detector only makes slow.
+
 package limits_test
 
 import (
