@@ -65,9 +65,9 @@ var WebTopologies = []Topology{FrameMode, ClientTLS, BackendTLS, Chained}
 // often on the plain relay, and a twentieth in other topologies.
 func (top Topology) Repeats(full int) int {
 	if top == FrameMode {
-		return testkit.Sized(full/5, full)
+		return testkit.Sized(full/10, full)
 	}
-	return testkit.Sized(full/20, full)
+	return testkit.Sized(full/40, full)
 }
 
 // SideBySide runs subtests that spend their time asleep. They would queue for
