@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 )
@@ -123,7 +124,10 @@ users: [{name: test, user: {token: %q}}]
 		"--service-account-key-file="+cert, "--service-account-signing-key-file="+key, "--service-account-issuer=test",
 		"--service-cluster-ip-range=10.0.0.0/24", "--endpoint-reconciler-type=none",
 		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"))
-	testkit.Within(t, 6*testkit.Patience, "the API server", func() bool { return api.kubectl("", "get", "--raw=/readyz").Run() == nil })
+	testkit.Within(t, 6*testkit.Patience, "the API server", func() bool {
+		time.Sleep(2 * time.Second) // each kubectl takes a tenth of a second from the server that is starting
+		return api.kubectl("", "get", "--raw=/readyz").Run() == nil
+	})
 	output(t, api.kubectl(restrictedNamespace, "create", "-f", "-"))
 	return api
 }

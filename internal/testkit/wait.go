@@ -10,12 +10,12 @@ import (
 // It is generous because tests share their machine.
 const Patience = 30 * time.Second
 
-// Context returns a context that ends with the test, or after Patience. Tests
-// at full size get ten times as long.
+// Context returns a context that ends with the test, or after four times Patience,
+// because many calls may share it. Tests at full size get ten times Patience.
 func Context(t testing.TB) context.Context {
-	limit := Patience
+	limit := 4 * Patience
 	if Full() {
-		limit *= 10
+		limit = 10 * Patience
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)

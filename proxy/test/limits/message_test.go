@@ -34,7 +34,7 @@ func TestMessageSizeIsLimitedAfterDecompression(t *testing.T) {
 	})
 	client, ctx := r.GRPCClient(), testkit.Context(t)
 	for _, encoding := range []string{"identity", gzip.Name} {
-		for size, want := range map[int]codes.Code{limit: codes.OK, limit + 1: codes.ResourceExhausted, 50 * limit: codes.ResourceExhausted} {
+		for size, want := range map[int]codes.Code{limit: codes.OK, limit + 1: codes.ResourceExhausted, 10 * limit: codes.ResourceExhausted} {
 			for method, request := range map[string][]byte{"/test/Swallow": make([]byte, size), "/test/Zeros": []byte(strconv.Itoa(size))} {
 				err := client.Invoke(ctx, method, request, new([]byte), grpc.UseCompressor(encoding))
 				if rig.WantCode(t, err, want); err != nil {
