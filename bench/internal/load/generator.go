@@ -96,11 +96,9 @@ func Open(plan Plan, target Target) (*Generator, error) {
 	}
 	g := &Generator{plan: plan, target: target, loop: l, tally: newTally(), epoch: time.Now(), watches: map[*call]bool{}}
 	g.ingress, g.requestStart = newIngress(target.TLS, cmp.Or(plan.Users, usualUsers)), plan.requestStart()
-	for range plan.Lasting {
-		if err := g.begin(); err != nil {
-			g.fail(err)
-			return g, nil
-		}
+	if err := g.beginLasting(); err != nil {
+		g.fail(err)
+		return g, nil
 	}
 	for i := range plan.WebConns {
 		// A first request keeps the handshakes of both hops out of the measurement.

@@ -21,8 +21,26 @@ type lasting struct {
 	sender  service.FileSender
 }
 
-// begin goes as far as the exchange's first bytes.
-func (g *Generator) begin() error {
+// beginLasting takes each exchange as far as its first bytes. It waits for many at
+// once, because a peer may hold back each reply for 200 ms.
+func (g *Generator) beginLasting() error {
+	for left := g.plan.Lasting; left > 0; left -= setupBatch {
+		begun := len(g.lasting)
+		for range min(left, setupBatch) {
+			if err := g.request(); err != nil {
+				return err
+			}
+		}
+		for _, l := range g.lasting[begun:] {
+			if err := g.awaitFirstBytes(l); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (g *Generator) request() error {
 	conn, err := net.DialTimeout("tcp", g.target.Web.String(), patience)
 	if err != nil {
 		return err
@@ -33,8 +51,13 @@ func (g *Generator) begin() error {
 	l := &lasting{Conn: conn}
 	g.lasting = append(g.lasting, l)
 	_ = l.SetDeadline(time.Now().Add(patience))
-	if _, err := l.Write(g.ingress.head(g.requestStart)); err != nil || g.plan.Exchange == Upload {
-		return err
+	_, err = l.Write(g.ingress.head(g.requestStart))
+	return err
+}
+
+func (g *Generator) awaitFirstBytes(l *lasting) error {
+	if g.plan.Exchange == Upload {
+		return nil
 	}
 	reader := bufio.NewReader(l)
 	response, err := http.ReadResponse(reader, nil)
