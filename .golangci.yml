@@ -83,9 +83,12 @@ linters:
           deny:
             - {pkg: github.com/splitproxy/splitproxy/proxy/internal/relay, desc: only proxy routes a request}
         message:
+          list-mode: lax
           files: ["**/proxy/internal/message/*.go", "!$test"]
           deny:
             - {pkg: github.com/splitproxy/splitproxy/proxy/internal/relay, desc: only proxy joins the message path to the relay}
+            - {pkg: github.com/splitproxy/splitproxy/proxy/internal/backend, desc: message knows no pool}
+            - {pkg: github.com/splitproxy/splitproxy/proxy/internal/h2, desc: message knows no codec}
         library:
           list-mode: lax
           files: ["**/proxy/*.go", "**/proxy/internal/**", "!$test"]

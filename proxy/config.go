@@ -70,7 +70,7 @@ type Config struct {
 	// connection, even one that began as HTTP/2 and could take calls again.
 	CloseAfterResponse bool
 
-	// MessageMode forwards gRPC as whole messages, through grpc-go, instead
+	// MessageMode forwards gRPC as whole messages, through grpc-proxy, instead
 	// of relaying frames.
 	MessageMode bool
 	// GRPCWeb translates gRPC-Web calls to native gRPC.

@@ -17,7 +17,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
 	"github.com/splitproxy/splitproxy/proxy/internal/relay"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
-	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 // paths are the pools, and the ways that lead to them.
@@ -30,7 +29,7 @@ type paths struct {
 	translator *grpcweb.Translator // nil unless gRPC-Web is translated
 }
 
-func (p *Proxy) openPaths() error {
+func (p *Proxy) openPaths() {
 	paths := new(paths)
 	p.paths = paths
 	p.relay = &relay.Relay{
@@ -57,24 +56,10 @@ func (p *Proxy) openPaths() error {
 			Requests: p.observer.RequestMessages, Responses: p.observer.ResponseMessages,
 		}
 	}
-	if !p.config.MessageMode {
-		return nil
-	}
-	var err error
-	paths.messages, err = message.New(message.Config{
-		MaxSize: p.limits.MaxMessageSize, Messages: budget.NewReserve(p.limits.MessageBudget), Buffers: p.budget, Observer: p.observer,
-		Onward: func(b *stream.Batch, s stream.Accepted, r stream.Request, pool stream.Pool) {
-			p.relay.Continue(b, s, r, &paths.grpc, pool)
-		},
-	})
-	return err
-}
-
-// close ends every request that still has a backend.
-func (paths *paths) close() {
-	paths.pools.Close()
-	if paths.messages != nil {
-		paths.messages.Close()
+	if p.config.MessageMode {
+		paths.messages = &message.Path{
+			MaxSize: p.limits.MaxMessageSize, Messages: budget.NewReserve(p.limits.MessageBudget), Buffers: p.budget, Observer: p.observer,
+		}
 	}
 }
 

@@ -81,14 +81,12 @@ func New(config Config) (*Proxy, error) {
 	if err := errors.Join(p.configureTLS(), p.configureBackends()); err != nil {
 		return nil, err
 	}
-	if err := p.openPaths(); err != nil {
-		return nil, err
-	}
+	p.openPaths()
 	p.front = p.newFront()
 	p.lendSpareMemory()
 	p.closePaths = sync.OnceFunc(func() {
 		p.stopRest()
-		p.paths.close()
+		p.paths.pools.Close()
 	})
 	if config.Metrics != nil {
 		if err := p.observer.Register(config.Metrics); err != nil {

@@ -27,7 +27,7 @@ func (p *Proxy) route(b *stream.Batch, s stream.Accepted, request stream.Request
 	case route.Protocol == observe.GRPC && head.Version == stream.HTTP2:
 		route.Lane, route.Pool = &paths.grpc, session.GRPC()
 		if paths.messages != nil {
-			route.Pool = paths.messages.Toward(route.Pool)
+			route.Pool, route.Refusal = paths.messages.Toward(route.Pool, head)
 		}
 	case route.Protocol == observe.GRPC:
 		p.observer.Hint(observe.GRPCOverHTTP1)

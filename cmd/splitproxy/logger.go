@@ -32,8 +32,8 @@ func newLogger(level settings.Level, format settings.Format) *zap.Logger {
 	return log
 }
 
-// silenceGRPC turns off grpc-go's own log, unless that was asked for. It would make
-// a call wait for standard error, and it quotes the backend's replies.
+// silenceGRPC turns off grpc-go's own log, unless that was asked for. It would
+// come between the lines of check and the demo, and it quotes a server's replies.
 func silenceGRPC() {
 	if os.Getenv("GRPC_GO_LOG_SEVERITY_LEVEL") == "" {
 		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))

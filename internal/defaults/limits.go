@@ -61,7 +61,7 @@ func (l Limits) Within(descriptors int) Limits {
 func (l Limits) Memory(messageMode bool) int {
 	// The buffer budget's ceiling is half as much again.
 	total := baseCost + l.MaxConnections*ConnectionCost + l.MaxWebRequests*webRequestCost + l.BufferBudget*3/2
-	if messageMode { // grpc-go copies each message once
+	if messageMode { // a message is copied as it grows
 		return total + l.MaxCalls*MessageCallCost + 2*l.MessageBudget
 	}
 	return total + l.MaxCalls*callCost

@@ -108,12 +108,9 @@ func (a *Account) unlink() {
 // the budget it is queued instead, and idle clients cannot lock out the rest.
 type Input struct{ fixed, queued Account }
 
-// Open ties i to b. With no owner it is never evicted.
 func (i *Input) Open(b *Budget, owner Owner) {
 	i.fixed.Open(b, Fixed, nil)
-	if i.queued.Open(b, Queued, owner); owner == nil {
-		i.queued.kind = Fixed
-	}
+	i.queued.Open(b, Queued, owner)
 }
 
 // Set records a read buffer, and the part of a head that a slow peer has yet to finish.

@@ -16,7 +16,7 @@ const tenure = time.Second
 type Reserve struct {
 	mu     sync.Mutex
 	free   int
-	claims list.List // those with an owner, oldest first
+	claims list.List // oldest first
 }
 
 func NewReserve(limit int) *Reserve { return &Reserve{free: limit} }
@@ -25,7 +25,6 @@ func NewReserve(limit int) *Reserve { return &Reserve{free: limit} }
 type Claim struct {
 	reserve *Reserve
 	owner   Owner
-	active  bool // lets Release skip the lock
 
 	// These are under reserve.mu.
 	held  int
@@ -33,14 +32,10 @@ type Claim struct {
 	place *list.Element
 }
 
-// Open ties c to r. A claim with no owner is never displaced.
 func (c *Claim) Open(r *Reserve, owner Owner) { c.reserve, c.owner = r, owner }
 
 // Grow claims n more bytes, and reports whether there was room.
 func (c *Claim) Grow(n int) bool {
-	if n <= 0 {
-		return true
-	}
 	r := c.reserve
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -57,31 +52,18 @@ func (c *Claim) Grow(n int) bool {
 		oldest.release()
 		go oldest.owner.Evict() // our caller may hold a lock that Evict takes
 	}
-	if c.place == nil && c.owner != nil {
+	if c.place == nil {
 		c.since, c.place = now, r.claims.PushBack(c)
 	}
 	r.free -= n
 	c.held += n
-	c.active = true
 	return true
 }
 
-// Overdraw claims n more bytes that are held already, whether or not they fit.
-func (c *Claim) Overdraw(n int) {
+func (c *Claim) Release() {
 	c.reserve.mu.Lock()
 	defer c.reserve.mu.Unlock()
-	c.reserve.free -= n
-	c.held += n
-	c.active = true
-}
-
-func (c *Claim) Release() {
-	if c.active {
-		c.active = false
-		c.reserve.mu.Lock()
-		defer c.reserve.mu.Unlock()
-		c.release()
-	}
+	c.release()
 }
 
 func (c *Claim) release() {

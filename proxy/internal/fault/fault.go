@@ -28,6 +28,7 @@ var (
 	ShuttingDown = TooLate.AfterSending()
 	Lost         = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the connection to the backend failed before it had answered in full"}
 	NotUpgraded  = &Fault{http.StatusBadGateway, codes.Unavailable, "", "the backend did not upgrade the connection as it was asked to"}
+	Crashed      = &Fault{http.StatusBadGateway, codes.Internal, "", "a fault in the proxy ended this call"}
 	Expired      = &Fault{http.StatusGatewayTimeout, codes.DeadlineExceeded, "", "the call's deadline passed"}
 	LargeReply   = &Fault{http.StatusBadGateway, codes.ResourceExhausted, string(stream.LimitHeaderSize), "the backend's headers are over the limit on header size, 256 KiB"}
 )
@@ -44,6 +45,7 @@ var (
 	NeedsTLS      = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this port takes only TLS (SPLITPROXY_TLS_REQUIRED or SPLITPROXY_TLS_CLIENT_CA_FILE)"}
 	NoTunnels     = &Fault{http.StatusNotImplemented, codes.Internal, "", "CONNECT is supported only for WebSockets"}
 	NotText       = &Fault{http.StatusBadRequest, codes.Internal, "", "the request body is not valid base64"}
+	NotGzip       = &Fault{http.StatusBadRequest, codes.Internal, "", "a compressed message is not valid gzip"}
 	CutMessage    = &Fault{http.StatusBadRequest, codes.Internal, "", "the request body ends inside a message"}
 	SlowRequest   = &Fault{http.StatusRequestTimeout, codes.DeadlineExceeded, string(stream.LimitHeaderTimeout), "the request's headers took too long (SPLITPROXY_HEADER_TIMEOUT)"}
 	WantsTLS      = &Fault{http.StatusForbidden, codes.PermissionDenied, "", "this port redirects plaintext to TLS, and this request cannot be redirected (SPLITPROXY_TLS_REDIRECT)"}

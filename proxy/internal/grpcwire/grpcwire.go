@@ -77,16 +77,27 @@ func CodeOfHTTP(status int) codes.Code {
 // Never is the Timeout of a call that has none.
 const Never = time.Duration(math.MaxInt64)
 
+const unitNames = "HMSmun"
+
 var timeoutUnits = [...]time.Duration{time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}
 
 func Timeout(value string) time.Duration {
 	if value == "" {
 		return Never
 	}
-	unit := strings.IndexByte("HMSmun", value[len(value)-1])
+	unit := strings.IndexByte(unitNames, value[len(value)-1])
 	count, err := strconv.ParseUint(value[:len(value)-1], 10, 32)
 	if unit < 0 || err != nil || time.Duration(count) > Never/timeoutUnits[unit] {
 		return Never
 	}
 	return time.Duration(count) * timeoutUnits[unit]
+}
+
+// FormatTimeout takes the finest unit in which eight digits are enough.
+func FormatTimeout(d time.Duration) string {
+	unit := len(timeoutUnits) - 1
+	for d/timeoutUnits[unit] > 99_999_999 {
+		unit--
+	}
+	return strconv.Itoa(int(max(d/timeoutUnits[unit], 0))) + unitNames[unit:unit+1]
 }

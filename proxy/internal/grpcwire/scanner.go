@@ -3,7 +3,7 @@ package grpcwire
 import "encoding/binary"
 
 const (
-	prefixSize     = 5
+	PrefixSize     = 5
 	compressedFlag = 0x01
 	// trailerFlag marks the message in which gRPC-Web carries its trailers.
 	trailerFlag = 0x80
@@ -11,7 +11,7 @@ const (
 
 // Scanner follows the message boundaries in a body without keeping the messages.
 type Scanner struct {
-	prefix    [prefixSize]byte
+	prefix    [PrefixSize]byte
 	have      uint8
 	remaining uint32
 }
@@ -27,10 +27,10 @@ type Part struct {
 // Next consumes the first part of p, which must not be empty.
 func (s *Scanner) Next(p []byte) Part {
 	var part Part
-	if s.have < prefixSize {
+	if s.have < PrefixSize {
 		part.Len = copy(s.prefix[s.have:], p)
 		s.have += uint8(part.Len)
-		if s.have < prefixSize {
+		if s.have < PrefixSize {
 			return part
 		}
 		part.Begins, s.remaining = true, uint32(s.Length())

@@ -76,10 +76,6 @@ func newConn(l *link.Link, window int32) *Conn {
 	return c
 }
 
-// shared reports whether the connection carries the streams of many clients, and
-// so must outlive the misbehaviour of any one.
-func (c *Conn) shared() bool { return c.link.Role() != link.Client }
-
 func (c *Conn) greet(b *stream.Batch, settings ...http2.Setting) {
 	settings = append(settings, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: stream.MaxHeadSize})
 	_ = c.framer.WriteSettings(settings...)

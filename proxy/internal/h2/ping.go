@@ -57,7 +57,7 @@ func (c *Conn) passPings() {
 func (s *Stream) KeepAlive(b *stream.Batch) {
 	c := s.conn
 	c.link.Locked(func() {
-		if c.shared() || s.done || !c.link.Drained() {
+		if c.client != nil || s.done || !c.link.Drained() {
 			return
 		}
 		if now := poll.Now(); c.pinged == 0 || now-c.pinged >= minPingPeriod/2 {

@@ -198,7 +198,7 @@ func (c *Conn) rejectStream(id uint32, code http2.ErrCode) error {
 	if s := c.streams[id]; s != nil {
 		s.close(c.link.Batch, resetError(code))
 	}
-	if c.shared() {
+	if c.client != nil { // which carries the streams of many clients, and must outlive any one
 		return nil
 	}
 	return c.idleFrame()

@@ -80,7 +80,7 @@ func (c *Conn) accept(block *headerBlock) error {
 }
 
 func (c *Conn) admit(id uint32, request *stream.Request, expected int64) *Stream {
-	if !c.shared() && c.cancellations.full(c.server.MaxStreams) {
+	if c.cancellations.full(c.server.MaxStreams) {
 		request.Err = stream.LimitCancellations
 	}
 	s := c.newStream(id)
@@ -96,7 +96,7 @@ func (c *Conn) crowded() stream.Limit {
 	switch {
 	case len(c.streams) >= c.server.MaxStreams:
 		return stream.LimitStreams
-	case !c.shared() && c.link.Sock.Backlog() > maxBacklog:
+	case c.link.Sock.Backlog() > maxBacklog:
 		return stream.LimitBacklog
 	}
 	return ""
@@ -127,7 +127,7 @@ func (c *Conn) Stalled() bool {
 // handOver reports whether another protocol may begin here (rule 2). If so, it
 // forgets the streams that await only the client's end.
 func (c *Conn) handOver() (may bool) {
-	if c.shared() || c.block.streamID != 0 {
+	if c.client != nil || c.block.streamID != 0 {
 		return false
 	}
 	c.link.Locked(func() {

@@ -176,7 +176,7 @@ func (s *Stream) Reset(b *stream.Batch, why stream.Reason) {
 		switch {
 		case s.done:
 			return
-		case why == stream.Vanished && c.open == 1 && !c.shared():
+		case why == stream.Vanished && c.open == 1 && c.server != nil:
 			c.link.Stop(stream.ErrClosed)
 			s.close(b, resetError(code))
 			return
@@ -239,8 +239,6 @@ func (s *Stream) onEndSent(b *stream.Batch) {
 	case s.in == inEnded:
 		s.close(b, nil)
 	case s.tunnel:
-	case s.conn.shared():
-		s.reset(b, http2.ErrCodeNo, nil)
 	default:
 		s.finish(b, nil)
 		s.held.Set(streamCost)
@@ -313,7 +311,7 @@ func (s *Stream) finish(b *stream.Batch, err error) {
 		s.scheduled = false
 		c.ready = slices.DeleteFunc(c.ready, func(other *Stream) bool { return other == s })
 	}
-	if s.out == outNothing && !c.shared() {
+	if s.out == outNothing && c.server != nil {
 		c.cancellations.add(c.server.MaxStreams)
 	}
 	b.Closed(s.handler, s, err)

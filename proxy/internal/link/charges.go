@@ -41,11 +41,6 @@ type charges struct {
 }
 
 func (l *Link) openCharges() {
-	if l.role == Internal {
-		l.turn.input.Open(l.Budget, nil)
-		l.charges.account.Open(l.Budget, budget.Fixed, nil)
-		return
-	}
 	l.turn.input.Open(l.Budget, l)
 	l.charges.account.Open(l.Budget, budget.Queued, (*holder)(l))
 	if l.Budget.Sockets.Add(1, 0); l.role == Backend { // whose buffer may be sized before any read
@@ -62,9 +57,8 @@ func (l *Link) closeCharges() {
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	if c.closed = true; l.role != Internal {
-		l.Budget.Sockets.Add(-1, -c.reported)
-	}
+	c.closed = true
+	l.Budget.Sockets.Add(-1, -c.reported)
 }
 
 // noteTraffic spares a short connection the system calls that size its buffers.
@@ -90,7 +84,7 @@ func (l *Link) noteInput(n int) {
 // Enlarge gives the socket a full receive buffer until it closes, if the budget has
 // one left. It is called under the lock.
 func (l *Link) Enlarge() {
-	if l.role != Internal && l.Budget.Receiving.Take(fullBuffer) {
+	if l.Budget.Receiving.Take(fullBuffer) {
 		l.charges.receive = fullBuffer
 		l.sizeBuffers()
 	}

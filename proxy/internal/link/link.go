@@ -60,8 +60,6 @@ const (
 	Client Role = iota
 	// Backend is one that we have dialled.
 	Backend
-	// Internal is inside this process and speaks for many, so it is never evicted.
-	Internal
 )
 
 var batches = sync.Pool{New: func() any { return new(stream.Batch) }}
@@ -90,18 +88,13 @@ type Link struct {
 	charges    charges
 }
 
-// Init comes before any other method. An internal socket overrides the role.
+// Init comes before any other method.
 func (l *Link) Init(sock *socket.Conn, b *budget.Budget, role Role) {
-	if sock.Internal {
-		role = Internal
-	}
 	l.Sock, l.Budget, l.role, l.lastInput = sock, b, role, poll.Now()
 	l.Batch = batches.Get().(*stream.Batch)
 	l.openCharges()
 	sock.Notify((*drainListener)(l))
 }
-
-func (l *Link) Role() Role { return l.role }
 
 // Start has the link read until it ends.
 func (l *Link) Start(owner Owner) {

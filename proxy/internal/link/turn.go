@@ -228,7 +228,7 @@ func (l *Link) runDetached() {
 // HoldInput follows Consume. It charges for the input that is left, and for an
 // unfinished head that the codec holds.
 func (l *Link) HoldInput(partial int, progress bool) {
-	if l.Sock.Shelve(); l.role != Internal && l.charges.receive == 0 { // thousands of these may each be inside a frame
+	if l.Sock.Shelve(); l.charges.receive == 0 { // thousands of these may each be inside a frame
 		l.Sock.Rest()
 	}
 	l.turn.input.Set(l.Sock.Pinned(), partial, progress)

@@ -1,146 +1,142 @@
 package message
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"io"
-	"sync/atomic"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
+	"net/http"
+	"time"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
+	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
+	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// call wraps the two streams that grpc-proxy copies between, to mend what it
-// gets wrong: it holds the response's headers until the first message, reports
-// every failure in the request's direction as Internal, and reads the trailers
-// of a stream that may still be open.
+// opener makes a call of each attempt.
+type opener struct {
+	path     *Path
+	onward   stream.Opener
+	deadline time.Time // or zero for never
+}
+
+// call stands between the relay and a backend's stream. Heads pass at once, and
+// bodies wait in it for grpc-proxy.
 type call struct {
-	grpc.ServerStream
-	grpc.ClientConnInterface
-	path         *Path
-	ctx          context.Context
-	requestError atomic.Pointer[error]
+	stream.Stream
+	stream.Handler
+	path                *Path
+	ctx                 context.Context
+	cancel              context.CancelCauseFunc
+	requests, responses direction
+	page                bool // the response is not gRPC, and passes unread
 }
 
-type callKey struct{}
-
-func (p *Path) intercept(srv any, client grpc.ServerStream, _ *grpc.StreamServerInfo, forward grpc.StreamHandler) error {
-	return p.guard(func() error { return p.serve(srv, client, forward) })
-}
-
-// guard makes a panic the end of one call. grpc-go recovers from none, and nor
-// do grpc-proxy's two goroutines, which run nothing but RecvMsg and SendMsg.
-func (p *Path) guard(step func() error) (err error) {
-	defer panics.Catch(func(crash error) {
-		p.Observer.Ended("grpc-go", crash)
-		err = status.Error(codes.Internal, "splitproxy: a fault in the proxy ended this call")
-	})
-	return step()
-}
-
-func (p *Path) serve(srv any, client grpc.ServerStream, forward grpc.StreamHandler) error {
-	if err := grpc.SetSendCompressor(client.Context(), encoding.Identity); err != nil {
-		return err
+func (o opener) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (_ stream.Stream, err error) {
+	if !o.deadline.IsZero() {
+		head.Fields.Find("grpc-timeout").Value = grpcwire.FormatTimeout(time.Until(o.deadline))
 	}
-	c := &call{ServerStream: client, ClientConnInterface: p.client, path: p}
-	c.ctx = context.WithValue(client.Context(), callKey{}, c)
-	err := forward(srv, c)
-	if cause := c.requestError.Load(); cause != nil && status.Code(err) != codes.OK {
-		return *cause
-	}
-	return err
-}
-
-// direct is grpc-proxy's director.
-func direct(ctx context.Context, _ string) (context.Context, grpc.ClientConnInterface, error) {
-	md := metadata.MD{passageField: metadata.ValueFromIncomingContext(ctx, passageField)}
-	return metadata.NewOutgoingContext(ctx, md), ctx.Value(callKey{}).(*call), nil
-}
-
-func (c *call) Context() context.Context { return c.ctx }
-
-// SendHeader has been done already, by backendStream.RecvMsg.
-func (c *call) SendHeader(metadata.MD) error { return nil }
-
-func (c *call) RecvMsg(m any) error {
-	return c.noteRequestError(c.path.guard(func() error { return c.ServerStream.RecvMsg(m) }))
-}
-
-func (c *call) SendMsg(m any) error {
-	p := c.path
-	return p.guard(func() error { return p.send(c.ServerStream.SendMsg, m, p.Observer.ResponseMessages) })
-}
-
-func (c *call) noteRequestError(err error) error {
-	if err != nil && !errors.Is(err, io.EOF) {
-		c.requestError.CompareAndSwap(nil, &err)
-	}
-	return err
-}
-
-func (c *call) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	stream, err := c.ClientConnInterface.NewStream(ctx, desc, method, options...)
-	if err != nil {
+	c := &call{Handler: handler, path: o.path}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.requests.open(c, o.path.Observer.RequestMessages)
+	c.responses.open(c, o.path.Observer.ResponseMessages)
+	c.requests.gzip, c.requests.ended = head.Fields.Get("grpc-encoding") == "gzip", end
+	if c.Stream, err = o.onward.Open(b, head, end, c); err != nil {
 		return nil, err
 	}
-	return &backendStream{ClientStream: stream, call: c}, nil
+	go c.serve(o.deadline)
+	return c, nil
 }
 
-type backendStream struct {
-	grpc.ClientStream
-	call     *call
-	answered bool
-}
-
-func (s *backendStream) RecvMsg(m any) error {
-	return s.call.path.guard(func() error { return s.receive(m) })
-}
-
-func (s *backendStream) receive(m any) error {
-	if !s.answered {
-		s.answered = true
-		// A Trailers-Only response has no headers, and must stay so.
-		if header, _ := s.ClientStream.Header(); header != nil {
-			if err := s.call.ServerStream.SendHeader(header); err != nil {
-				return err
-			}
+// serve has grpc-proxy copy the messages, and then ends the call behind them.
+func (c *call) serve(deadline time.Time) {
+	defer c.cancel(nil)
+	if !deadline.IsZero() {
+		defer time.AfterFunc(time.Until(deadline), func() { c.cancel(fault.Expired) }).Stop()
+	}
+	_ = c.guard(c.forward) // whose error only rewords the cause
+	c.requests.close()
+	last, err := c.responses.close()
+	defer last.Free()
+	c.act(func(b *stream.Batch) {
+		switch c.Stream.Reset(b, stream.Cancelled); {
+		case c.ctx.Err() != nil || err != nil:
+		case last == nil:
+			c.Handler.OnData(b, c, nil, true)
+		case last.Status == 0:
+			c.Handler.OnTrailers(b, c, last.Fields)
+		default:
+			c.Handler.OnHead(b, c, last, true)
 		}
-	}
-	return s.ClientStream.RecvMsg(m)
+	})
+	c.act(func(b *stream.Batch) { c.Handler.OnClose(b, c, cmp.Or(context.Cause(c.ctx), err)) })
 }
 
-// Header has been read already, by RecvMsg.
-func (*backendStream) Header() (metadata.MD, error) { return nil, nil }
-
-// Trailer is empty, because trailers go around grpc-go.
-func (*backendStream) Trailer() metadata.MD { return nil }
-
-func (s *backendStream) SendMsg(m any) error {
-	p := s.call.path
-	err := p.guard(func() error { return p.send(s.ClientStream.SendMsg, m, p.Observer.RequestMessages) })
-	return s.call.noteRequestError(err)
-}
-
-func (p *Path) send(send func(any) error, m any, sent prometheus.Counter) error {
-	if len(payload(m)) > p.MaxSize || bytes.Equal(payload(m), oversized) {
-		return p.refuse(fault.MessageSize)
+// guard makes a refusal or a panic the end of this call. grpc-proxy's goroutines recover from none.
+func (c *call) guard(step func() error) (err error) {
+	if crash := panics.Guard(func() { err = step() }); crash != nil {
+		c.path.Observer.Ended("grpc-proxy", crash)
+		err = fault.Crashed
 	}
-	err := send(m)
-	if err == nil {
-		sent.Inc()
+	if refusal, ok := errors.AsType[*fault.Fault](err); ok {
+		c.cancel(refusal)
 	}
 	return err
 }
 
-func (p *Path) refuse(f *fault.Fault) error {
-	p.Observer.Refused(f.Limit)
-	return status.Error(f.Code, f.Error())
+// act empties its batch even if handlers panic, because connections wait for it.
+func (c *call) act(f func(*stream.Batch)) {
+	var b stream.Batch
+	_ = c.guard(func() error { f(&b); return nil })
+	for c.guard(func() error { b.Flush(); return nil }) != nil {
+	}
 }
+
+// These are the relay's calls.
+
+func (c *call) WriteData(_ *stream.Batch, p []byte, end bool) { c.requests.add(p, end) }
+func (c *call) KeepAlive(*stream.Batch)                       { c.responses.left(0) }
+
+func (c *call) Release(b *stream.Batch, n int) {
+	if c.page {
+		c.Stream.Release(b, n)
+	}
+	c.responses.left(n)
+}
+
+func (c *call) Reset(b *stream.Batch, why stream.Reason) {
+	c.Stream.Reset(b, why)
+	c.cancel(stream.ErrClosed)
+}
+
+// These are the backend's.
+
+func (c *call) OnHead(b *stream.Batch, _ stream.Stream, head *stream.Head, end bool) {
+	if offerMeasurable(head); end {
+		c.responses.keep(head)
+	} else if !head.Interim() {
+		c.page = head.Status != http.StatusOK || !grpcwire.Is(head.Fields.Get("content-type"), grpcwire.Native)
+		c.responses.gzip = head.Fields.Get("grpc-encoding") == "gzip"
+		c.Handler.OnHead(b, c, head, false)
+	}
+}
+
+func (c *call) OnData(b *stream.Batch, _ stream.Stream, p []byte, _ bool) {
+	if c.page {
+		c.Handler.OnData(b, c, p, false)
+	} else {
+		c.responses.add(p, false)
+	}
+}
+
+func (c *call) OnTrailers(_ *stream.Batch, _ stream.Stream, trailers stream.Fields) {
+	c.responses.keep(&stream.Head{Fields: trailers})
+}
+
+func (c *call) OnSent(b *stream.Batch, _ stream.Stream, n int) {
+	if c.requests.left(n); n == 0 {
+		c.Handler.OnSent(b, c, 0)
+	}
+}
+
+func (c *call) OnClose(_ *stream.Batch, _ stream.Stream, err error) { c.responses.end(err) }

@@ -94,17 +94,11 @@ func (o *Observer) Begin(client *origin.Client, protocol Protocol, head *stream.
 	return r
 }
 
-// Unrecorded starts a request that is timed but has been recorded elsewhere.
-func Unrecorded() Request { return Request{start: poll.Now()} }
-
 func (r Request) Elapsed() time.Duration { return poll.Now() - r.start }
 
 // Answered records that the backend's response has begun.
 func (r Request) Answered() {
 	m := r.meter
-	if m == nil {
-		return
-	}
 	answers := m.answers.Load()
 	if answers == nil {
 		answers = new(m.observer.answers.WithLabelValues(m.port, m.protocol.String()))
@@ -115,9 +109,6 @@ func (r Request) Answered() {
 
 func (r Request) End(e Ending) {
 	m := r.meter
-	if m == nil {
-		return
-	}
 	o, elapsed := m.observer, r.Elapsed()
 	e.Result = min(e.Result, resultCount-1)
 	s := m.series[e.Result].Load()

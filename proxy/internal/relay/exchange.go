@@ -46,10 +46,10 @@ type exchange struct {
 	decided         bool // nothing more goes to either side
 }
 
-func (r *Relay) newExchange(s stream.Accepted, request stream.Request, route Route, record observe.Request) *exchange {
+func (r *Relay) newExchange(s stream.Accepted, request stream.Request, route Route) *exchange {
 	x := &exchange{
 		relay: r, lane: route.Lane, pool: route.Pool, client: s, origin: route.Client,
-		record: record, protocol: route.Protocol, timeout: grpcwire.Never,
+		record: r.Observer.Begin(route.Client, route.Protocol, request.Head), protocol: route.Protocol, timeout: grpcwire.Never,
 		requestEnded: request.End, protocolChanges: request.Head.Upgrade != "",
 	}
 	route.Lane.Policy.readRequest(x, request.Head)
@@ -87,7 +87,7 @@ func (x *exchange) fail(b *stream.Batch, f *fault.Fault) {
 	switch {
 	case !gone:
 		x.lane.Policy.tell(x, b, f)
-	case x.protocol == observe.GRPC && x.origin != nil && x.relay.Refusing():
+	case x.protocol == observe.GRPC && x.relay.Refusing():
 		// Such a call has not run, and gRPC's clients and gateways send it elsewhere.
 		x.client.Reset(b, stream.Refused)
 	default:

@@ -51,7 +51,7 @@ type Route struct {
 
 // Start admits, records and forwards a client's request.
 func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request, route Route) {
-	x := r.newExchange(s, request, route, r.Observer.Begin(route.Client, route.Protocol, request.Head))
+	x := r.newExchange(s, request, route)
 	refusal := cmp.Or(route.Client.Refusal, fault.OfRequest(request.Err), route.Refusal)
 	counted := refusal == nil && route.Answer == nil && route.Lane.Slots.take(b)
 	x.mu.Lock()
@@ -73,15 +73,6 @@ func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request
 		}
 		x.begin(b, request.Head)
 	}
-}
-
-// Continue forwards a call from inside the process, which has already been
-// admitted and recorded.
-func (r *Relay) Continue(b *stream.Batch, s stream.Accepted, request stream.Request, lane *Lane, pool stream.Pool) {
-	x := r.newExchange(s, request, Route{Lane: lane, Pool: pool}, observe.Unrecorded())
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.begin(b, request.Head)
 }
 
 // Cut begins the end. New requests are refused, a call that is flowing ends as

@@ -27,9 +27,7 @@ func (c *fromBackend) OnHead(b *stream.Batch, s stream.Stream, head *stream.Head
 		return
 	}
 	if !head.Interim() {
-		if head.Version != stream.Local {
-			x.record.Answered()
-		}
+		x.record.Answered()
 		x.outcome.noteHead(head, x.protocol)
 		x.standInLine(false, 0)
 	}

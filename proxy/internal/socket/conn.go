@@ -22,8 +22,6 @@ type Conn struct {
 	poll.Conn
 	// TLS is nil in plaintext.
 	TLS *tls.Conn
-	// Internal marks a connection whose other end is in this process.
-	Internal bool
 
 	in    input
 	sizes sizes

@@ -142,12 +142,13 @@ func TestMessageModeTakesFewerCallsByDefault(t *testing.T) {
 
 func TestMessageLimitsCountUnderTheirLabels(t *testing.T) {
 	t.Parallel()
-	r := rig.MessageMode.Start(t, func(r *rig.Rig) { r.Config.MaxMessageSize, r.Config.MessageBudget = rig.KiB, 64*rig.KiB })
+	r := rig.MessageMode.Start(t, func(r *rig.Rig) { r.Config.MaxMessageSize, r.Config.MessageBudget = 100*rig.KiB, 64*rig.KiB })
 	peer := r.Peer()
-	rig.WantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), testkit.Message(make([]byte, rig.KiB+1))), "8")
+	rig.WantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), testkit.Message(make([]byte, 100*rig.KiB+1))[:rig.KiB]), "8")
 	r.WaitMetric(1, "refusals_total", "limit=message_size")
-	rig.WantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod, "x-large", rig.Incompressible(100*rig.KiB)), rig.Hello), "8")
+	rig.WantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod), testkit.Message(make([]byte, 100*rig.KiB))[:65*rig.KiB]), "8")
 	r.WaitMetric(1, "refusals_total", "limit=message_budget")
+	rig.WantStatus(t, peer.Do(testkit.CallFields(testkit.EchoMethod, "x-large", rig.Incompressible(100*rig.KiB)), rig.Hello), "0")
 	rig.WantEcho(t, peer)
 }
 

@@ -2,11 +2,13 @@ package limits_test
 
 import (
 	"compress/flate"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -179,7 +181,6 @@ func TestContentLengthOfACompressedCallStaysTrue(t *testing.T) {
 	})
 }
 
-// grpc-go keeps a call's metadata for as long as the call lasts.
 func TestLargeMetadataOfOpenCallsIsBounded(t *testing.T) {
 	const budget = rig.MiB
 	watch := rig.StreamingBackend(func(w http.ResponseWriter, r *http.Request) {
@@ -199,4 +200,45 @@ func TestLargeMetadataOfOpenCallsIsBounded(t *testing.T) {
 			rig.WantAtMost(t, "growth of the heap", rig.LiveHeap()-before, 8*budget)
 		})
 	}
+}
+
+// A server on net/http routes by the path alone, and keeps such a call open.
+func TestOpenCallsHoldNothingOfALongTarget(t *testing.T) {
+	const calls, size = 40, 200 * rig.KiB
+	r := rig.MessageMode.Start(t, rig.ScriptedBackend)
+	peer := r.Peer()
+	target := "/test/Call?" + strings.Repeat("x", size)
+	var backend *testkit.Peer
+	before := rig.LiveHeap()
+	for range calls {
+		call := peer.Open(testkit.CallFields(target), false)
+		if backend == nil {
+			backend = r.BackendPeer()
+		}
+		received := rig.AcceptCall(backend)
+		rig.WantEqual(t, "the target arrives", received.Headers.Get(":path") == target, true)
+		received.SendHeaders(rig.ReplyFields, false).Headers = testkit.Fields{}
+		call.WaitHeaders()
+	}
+	rig.WantAtMost(t, "growth of the heap", rig.LiveHeap()-before, calls*size/2)
+}
+
+// A reply that fails in the proxy ends grpc-proxy's copy while the backend's
+// stream is open, and may be bringing its trailers.
+func TestAFailedReplyDoesNotRaceWithItsTrailers(t *testing.T) {
+	t.Parallel()
+	r := rig.MessageMode.Start(t, func(r *rig.Rig) { r.Config.MaxMessageSize = rig.KiB })
+	r.Backend.HandleGRPC("/test/Large", func(stream grpc.ServerStream) error {
+		stream.SetTrailer(map[string][]string{"x-trailer": {"1"}})
+		defer time.Sleep(rand.N(3 * time.Millisecond)) // the trailers must meet the failure
+		return stream.SendMsg(make([]byte, 2*rig.KiB))
+	})
+	client, ctx := r.GRPCClient(), testkit.Context(t)
+	rig.Together(t, 8, 200, func(int) error {
+		err := client.Invoke(ctx, "/test/Large", []byte{}, new([]byte), grpc.UseCompressor("gzip"))
+		if err == nil || !strings.Contains(err.Error(), "SPLITPROXY_MAX_MESSAGE_SIZE") {
+			t.Errorf("got %v, want the refusal", err)
+		}
+		return nil
+	})
 }

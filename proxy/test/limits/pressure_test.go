@@ -50,11 +50,7 @@ func TestTheDefaultBudgetHasRoomForManyStalledStreams(t *testing.T) {
 	rig.Over(t, rig.BothModes, func(t *testing.T, top rig.Topology) {
 		r := top.Start(t)
 		peer := r.Peer(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
-		streams := 1000
-		if top.Message { // each may hold 256 KiB, on the two sides of grpc-go and inside it
-			streams = 700
-		}
-		calls, sent := r.OpenEndless(peer, streams)
+		calls, sent := r.OpenEndless(peer, 1000)
 		for _, call := range calls {
 			call.WaitHeaders()
 		}

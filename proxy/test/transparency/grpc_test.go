@@ -74,7 +74,7 @@ func TestMetadataArrives(t *testing.T) {
 			for field := range slices.Chunk(fields, 2) {
 				name := field[0]
 				if name == "grpc-timeout" && top.Message {
-					// grpc-go sends the time that remains, here in milliseconds.
+					// Message mode sends the time that remains, here in milliseconds.
 					left, err := time.ParseDuration(arrived[list].Get(name) + "s")
 					testkit.Check(t, err)
 					rig.WantEqual(t, name, left.Round(2*testkit.Patience), time.Hour)
@@ -93,8 +93,8 @@ func TestFieldsKeepTheirOrder(t *testing.T) {
 			for field := range slices.Chunk(fields, 2) {
 				name := field[0]
 				added := strings.HasPrefix(name, "x-forwarded-") || name == "x-real-ip"
-				writtenByGRPC := top.Message && name == "grpc-timeout"
-				if !added && !writtenByGRPC {
+				rewritten := top.Message && name == "grpc-timeout"
+				if !added && !rewritten {
 					kept = append(kept, field...)
 				}
 			}
@@ -133,7 +133,7 @@ func TestGzipPasses(t *testing.T) {
 func TestAnyEncodingPasses(t *testing.T) {
 	rig.Over(t, rig.Topologies, func(t *testing.T, top rig.Topology) {
 		if top.Message {
-			t.Skip("grpc-go must decompress, and knows only gzip")
+			t.Skip("message mode can measure only gzip")
 		}
 		r := top.Start(t, rig.ScriptedBackend)
 		compressed := append([]byte{1}, rig.Hello[1:]...)

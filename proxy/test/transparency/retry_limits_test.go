@@ -19,9 +19,10 @@ func wantLeftToTheClient(t *testing.T, peer, backend *testkit.Peer, call *testki
 	rig.WantEqual(t, "next call at the backend", rig.AcceptCall(backend).Headers.Get(":path"), "/test/Next")
 }
 
-func TestCallIsSentAtMostFiveTimes(t *testing.T) {
-	t.Parallel()
-	r := rig.FrameMode.Start(t, rig.ScriptedBackend)
+func TestCallIsSentAtMostFiveTimes(t *testing.T) { rig.Over(t, rig.BothModes, sendFiveTimes) }
+
+func sendFiveTimes(t *testing.T, top rig.Topology) {
+	r := top.Start(t, rig.ScriptedBackend)
 	peer := r.Peer()
 	call := peer.Open(testkit.CallFields("/test/Call"), false).Send(rig.Hello, true)
 	backend := r.BackendPeer()
