@@ -12,23 +12,17 @@
 package h1
 
 import (
-	"time"
-
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
-
-// deliveryTimeout is how long a client that has sent FIN has to acknowledge its reply.
-const deliveryTimeout = time.Second
 
 // phase is where a connection stands among its heads.
 type phase uint8
 
 const (
-	fresh     phase = iota // it has carried nothing
-	begun                  // some of a request's head, or of a response, has arrived
-	between                // the last of those is whole
-	lingering              // the last response and FIN are sent, and what still comes is dropped (rule 6)
+	fresh   phase = iota // it has carried nothing
+	begun                // some of a request's head, or of a response, has arrived
+	between              // the last of those is whole
 )
 
 // Conn is HTTP/1 on a link. It implements link.Codec.
@@ -48,27 +42,13 @@ type Conn struct {
 }
 
 func (c *Conn) Finish(cause error) error {
-	var s *Stream
-	complete := false
-	c.link.Locked(func() {
-		c.block, c.reading = block{}, nil
-		if s = c.current; s != nil && c.server == nil {
+	c.block, c.reading = block{}, nil
+	if s := c.current; s != nil {
+		if c.server == nil {
 			cause = c.explain(s, cause)
-		} else if s != nil {
-			complete = s.complete()
 		}
-	})
-	if s == nil {
-		return cause
+		s.close(c.link.Batch, cause)
 	}
-	err := cause
-	// Only our reply can tell whether a client that sent FIN was still there.
-	if sock := c.link.Sock; complete && c.link.EOF() {
-		if sock.CloseWrite(); sock.AwaitDelivery(deliveryTimeout) {
-			err = nil
-		}
-	}
-	c.link.Locked(func() { s.close(c.link.Batch, err) })
 	return cause
 }
 

@@ -9,56 +9,49 @@ import (
 // in large reads. No buffers on the way hold as much, so its reader has been reading.
 const spliceAfter = 16 << 20
 
-// pipeRoom returns how many of the next bytes may come in a pipe, which never
-// holds a body's last. It is for the reader.
-func (c *Conn) pipeRoom() int {
+// splice moves the next bytes of a body, but never its last, to the stream that they
+// are for. If it moves none, a read goes on.
+func (c *Conn) splice() (int, error) {
 	s, room := c.reading, int64(socket.PipeSize)
-	if s == nil || s.bulk < spliceAfter || s.mayUpgrade || !c.link.Sock.Splices() {
-		return 0
-	}
 	if c.body.state == counted {
 		room = min(room, c.body.remaining-1)
 	}
-	handler, ok := s.handler.(stream.PipeHandler)
-	if !ok || c.body.state > untilClose || !handler.WantsPipes(s) {
-		return 0
+	handler, ok := s.handler.(stream.Bypasser)
+	if !ok || room == 0 || c.body.state > untilClose || !c.link.Sock.Splices() {
+		return 0, nil
 	}
-	c.link.Locked(func() { ok = s.widen() })
-	if !ok {
-		return 0
+	to, ok := handler.Bypass(s, 0).(*Stream)
+	if !ok || !to.widen() || !s.widen() {
+		return 0, nil
 	}
-	return int(room)
+	pipe, err := c.link.Sock.ReadPipe(int(room))
+	if pipe == nil {
+		return 0, err
+	}
+	defer pipe.Free()
+	n := pipe.Len()
+	if c.body.remaining -= int64(n); c.admit(s, n, false, false) {
+		handler.Bypass(s, n)
+		to.writePipe(c.link.Batch, pipe)
+	}
+	return n, nil
 }
 
-// widen costs a backend its connection, whose window cannot be taken back.
-func (s *Stream) widen() bool {
-	if s.done || s.tunnel || !s.conn.link.Widen() {
-		return false
-	}
-	if s.conn.server == nil {
-		s.makeLast()
-	}
-	return true
-}
-
-func (c *Conn) readPipe(p stream.Pipe) {
-	if c.body.state == counted {
-		c.body.remaining -= int64(p.Len())
-	}
-	if s := c.reading; c.admit(s, p.Len(), false, false) {
-		s.handler.(stream.PipeHandler).OnPipe(c.link.Batch, s, p)
-	}
-}
-
-func (s *Stream) TakesPipes() (takes bool) {
+// widen readies a stream for pipes. It costs a backend its connection, whose window
+// cannot be taken back.
+func (s *Stream) widen() (ok bool) {
 	l := s.conn.link
-	l.Locked(func() { takes = l.Sock.Splices() && s.remaining != chunked && s.offer == nil && s.widen() })
-	return takes
+	l.Locked(func() {
+		plain := !s.done && !s.tunnel && !s.mayUpgrade && s.offer == nil && s.remaining != chunked
+		if ok = plain && l.Sock.Splices() && l.Widen(); ok && s.conn.server == nil {
+			s.makeLast()
+		}
+	})
+	return ok
 }
 
-// WritePipe implements stream.PipeWriter. Like write, it lets no more bytes pass
-// for a body than its head has announced.
-func (s *Stream) WritePipe(b *stream.Batch, p stream.Pipe) {
+// writePipe, like write, lets no more bytes pass for a body than its head has announced.
+func (s *Stream) writePipe(b *stream.Batch, p *socket.Pipe) {
 	l, n := s.conn.link, p.Len()
 	l.Locked(func() {
 		switch {
@@ -66,11 +59,9 @@ func (s *Stream) WritePipe(b *stream.Batch, p stream.Pipe) {
 		case s.remaining >= 0 && int64(n) > s.remaining:
 			s.reset(b)
 		default:
-			s.remaining -= min(int64(n), max(s.remaining, 0))
-			s.unsent += n
-			s.noteBytes(n, s.conn.server == nil)
 			l.AppendPipe(p)
-			l.Wrote(b)
+			s.remaining -= min(int64(n), max(s.remaining, 0))
+			s.wrote(b, n)
 		}
 	})
 }

@@ -16,9 +16,6 @@ func (c *Conn) Consume() error {
 	if l.Overdue() {
 		c.onAlarm()
 	}
-	if p := l.Piped(); p != nil {
-		c.readPipe(p)
-	}
 	if n := len(l.Sock.Buffered()); c.reading != nil && n >= socket.BufferSize/2 {
 		c.reading.bulk += int64(n)
 	}
@@ -33,7 +30,9 @@ func (c *Conn) Consume() error {
 		}
 	}
 	l.HoldInput(cap(c.block.partial), false)
-	l.AllowPipe(c.pipeRoom())
+	if l.Bypass = nil; c.reading != nil && c.reading.bulk >= spliceAfter {
+		l.Bypass = c.splice
+	}
 	return nil
 }
 
@@ -60,8 +59,6 @@ func (c *Conn) read(in []byte) (n int, err error) {
 func (c *Conn) Plan() (link.Plan, error) {
 	s, held := c.current, len(c.link.Sock.Buffered()) > 0
 	switch {
-	case c.phase == lingering && !held:
-		c.link.SetAlarm(lingerTimeout)
 	case held && (s == nil || s.tunnelling()):
 		return link.Consume, nil
 	case held, c.link.EOF(), c.reading != nil && s != nil && s.unreleased > 0 && !s.discarding():
@@ -76,6 +73,10 @@ func (c *Conn) park(s *Stream) error {
 	switch peer := c.link.Peer(); {
 	case s == nil:
 		return io.EOF
+	// Only our reply can tell whether a client that sent FIN was still there.
+	case s.in == peerEnded && s.complete() && c.link.Sock.Undelivered() == 0:
+		s.close(c.link.Batch, nil)
+		return errLastResponse
 	case peer == poll.PeerReset && (c.server != nil || c.link.EOF()):
 		return errPeerReset
 	case peer == poll.PeerEnded && c.server != nil:

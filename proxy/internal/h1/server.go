@@ -43,7 +43,7 @@ func (c *Conn) readRequest(in []byte) (int, error) {
 		if s = c.current; s != nil {
 			s.sequel, tunnelling = min(s.sequel, closes), s.tunnel
 		}
-		discard, first = c.link.Stopped() || c.phase == lingering || s != nil && s.in == receiving, c.phase == fresh
+		discard, first = c.link.Stopped() || s != nil && s.in == receiving, c.phase == fresh
 	})
 	switch {
 	case discard:
@@ -130,21 +130,19 @@ func (c *Conn) failRequest(err error) {
 	s.handler.OnFault(c.link.Batch, s, err)
 }
 
-// onAlarm ends the wait for 100 Continue, for the client's close or for a head.
+// onAlarm ends the wait for a head, or for 100 Continue.
 func (c *Conn) onAlarm() {
 	l := c.link
-	l.ClearAlarm()
+	if l.ClearAlarm(); c.reading == nil {
+		c.accept(c.block.abandon(), nil, stream.LimitHeaderTimeout)
+		return
+	}
 	l.Locked(func() {
-		if s := c.current; s != nil && s.out == unanswered {
+		if c.reading.out == unanswered {
 			_, _ = l.Out.Write([]byte(continueReply))
 			l.Wrote(l.Batch)
-		} else if c.phase == lingering {
-			c.closeNow()
 		}
 	})
-	if c.reading == nil {
-		c.accept(c.block.abandon(), nil, stream.LimitHeaderTimeout) // unless it has just stopped
-	}
 }
 
 func (s *Stream) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
@@ -207,24 +205,16 @@ func (s *Stream) onResponseSent(b *stream.Batch) {
 		l.Sock.CloseWrite() // the link finds a failure
 	}
 	switch {
-	case s.in == peerEnded && !s.tunnel: // Finish finds out whether the client was still there
-		l.Stop(errLastResponse)
+	case s.in == peerEnded && !s.tunnel: // park waits for the acknowledgement
+		l.Unpark()
 		return
-	case over:
-		s.conn.closeNow()
-	case s.sequel != keepAlive && s.in == received && l.Sock.Brief(): // this linger needs no goroutine
-		s.conn.phase = lingering
-		l.Sock.Wake()
+	case over: // the client has had all, and has no more to say
+		l.Stop(errLastResponse)
+		l.Sock.Shut(false)
 	case s.sequel != keepAlive:
 		l.Stop(errLastResponse)
 	default:
 		l.Unpark()
 	}
 	s.close(b, nil)
-}
-
-// closeNow is for a client that has had all, and has no more to say.
-func (c *Conn) closeNow() {
-	c.link.Stop(errLastResponse)
-	c.link.Sock.Shut(false)
 }

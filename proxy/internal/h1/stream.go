@@ -126,9 +126,13 @@ func (s *Stream) write(b *stream.Batch, p []byte) {
 			s.offer.keep(p[n:])
 		}
 	}
+	s.wrote(b, n)
+}
+
+func (s *Stream) wrote(b *stream.Batch, n int) {
 	s.unsent += n
 	s.noteBytes(n, s.conn.server == nil)
-	l.Wrote(b)
+	s.conn.link.Wrote(b)
 }
 
 // WriteTrailers ends the body. Only a chunked one can carry the trailers.

@@ -89,12 +89,10 @@ func (c *Conn) Start(closed func(error)) { c.link.Run(c, closed) }
 func (c *Conn) Close() { _ = c.link.Close() }
 
 func (c *Conn) Finish(cause error) error {
-	c.link.Locked(func() {
-		c.settle(cause)
-		c.closeStreams(cause)
-		c.sayWhy(cause)
-		c.block = headerBlock{}
-	})
+	c.block = headerBlock{}
+	c.settle(cause)
+	c.closeStreams(cause)
+	c.sayWhy(cause)
 	return cause
 }
 

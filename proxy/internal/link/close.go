@@ -1,16 +1,21 @@
 package link
 
 import (
-	"errors"
-	"net"
+	"cmp"
 	"time"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// lastWriteTimeout is for an alert or a GOAWAY that a goroutine has yet to write.
-const lastWriteTimeout = 100 * time.Millisecond
+const (
+	// lastWriteTimeout is for an alert or a GOAWAY that a goroutine has yet to write.
+	lastWriteTimeout = 100 * time.Millisecond
+	// A client that has bytes to take may pause for this many times its patience.
+	maxPauses = 12
+)
 
 // retirement is how far a client has been asked to leave.
 type retirement uint8
@@ -73,63 +78,101 @@ func (l *Link) Idle() (idle bool) {
 func (l *Link) Stalled() (since time.Duration, stalled bool) {
 	l.Locked(func() {
 		since = max(l.lastInput, l.charges.advanced)
-		stalled = !l.Stopped() && (l.codec == nil || l.codec.Stalled())
+		if stalled = l.Sock.Brief(); !l.Stopped() { // one that only lingers has nothing to lose
+			stalled = l.codec == nil || l.codec.Stalled()
+		}
 	})
 	return since, stalled
 }
 
-// closesAtOnce reports whether close would not wait, and so needs no goroutine.
-func (l *Link) closesAtOnce() (atOnce bool) {
-	if l.turn.eof {
-		l.Locked(func() { atOnce = l.idle() && l.role == Client && l.Sock.Brief() })
-	}
-	return atOnce || l.Linger == 0 && l.Sock.Direct() || errors.Is(l.turn.err, net.ErrClosed)
+// closing is the reader's state once the link has stopped. Its times are by poll.Now.
+type closing struct {
+	began, moved, heard time.Duration
+	undelivered         int
 }
 
-// close ends the streams, then the socket and the charges, and tells the owner.
-func (l *Link) close(mayWait bool) {
-	var cause error
+// close takes each turn of a link that has stopped, and reports whether it was the last.
+func (l *Link) close() (over bool) {
+	over = true
+	if crash := panics.Guard(func() { over = !l.lingers() }); crash != nil {
+		l.fail(crash)
+	}
+	if over {
+		l.release()
+	}
+	return over
+}
+
+// finish ends the streams, and sends the last bytes.
+func (l *Link) finish() {
+	t := &l.turn
+	t.plan, t.closing.began, t.closing.moved = Read, t.now, t.now
 	l.ClearAlarm()
 	l.Locked(func() {
-		l.Stop(l.turn.err)
-		cause = l.cause
-	})
-	l.guard(func() {
-		if l.codec != nil {
-			cause = l.codec.Finish(cause)
+		if l.cause = cmp.Or(l.cause, t.err); l.codec != nil {
+			if explained := l.codec.Finish(l.cause); !panics.Is(l.cause) {
+				l.cause = explained
+			}
 		}
 	})
 	l.flush(l.Batch)
 	l.Locked(l.send)
-	l.guard(func() { l.closeSocket(mayWait) })
-	l.Sock.Shut(false)
-	l.Locked(func() {
-		if l.closeCharges(); panics.Is(l.Sock.Err()) {
-			l.Stop(l.Sock.Err())
-		}
-		if panics.Is(l.cause) {
-			cause = l.cause
-		}
-	})
-	batches.Put(l.Batch)
-	_, _ = l.owner.Advance(cause)
-}
-
-func (l *Link) guard(f func()) {
-	if crash := panics.Guard(f); crash != nil {
-		l.Locked(func() { l.Stop(crash) })
-	}
-}
-
-// closeSocket does not destroy what a client has yet to read (rule 6).
-func (l *Link) closeSocket(mayWait bool) {
 	l.Sock.Discard(len(l.Sock.Buffered()))
-	l.HoldInput(0, false)
-	switch {
-	case mayWait && l.Linger > 0:
-		l.Sock.Linger(l.Linger)
-	case mayWait && !l.Sock.Direct():
-		l.Sock.AwaitDelivery(lastWriteTimeout)
+	if l.HoldInput(0, false); l.Linger > 0 {
+		l.Sock.SendFIN()
 	}
-	_ = l.Sock.Close()
+}
+
+// lingers reports whether the close must wait. To close before the client does would
+// answer its next byte with RST, which can destroy a reply that it has yet to read (rule 6).
+func (l *Link) lingers() (waits bool) {
+	sock, c, now := l.Sock, &l.turn.closing, l.turn.now
+	if c.began == 0 {
+		l.finish()
+	}
+	undelivered := sock.Backlog()
+	if l.Linger > 0 && !sock.Brief() {
+		undelivered = sock.Undelivered()
+	}
+	if undelivered != c.undelivered {
+		c.undelivered, c.moved = undelivered, now
+	}
+	patience, pause := l.Linger+socket.ReadingTime(sock.Written()), l.Linger
+	if !sock.HalfCloses() {
+		pause /= 10
+	}
+	switch {
+	case l.turn.shut || sock.Err() != nil:
+	case l.Linger == 0:
+		waits, pause = undelivered > 0 && !sock.Direct() && now-c.began < lastWriteTimeout, lastWriteTimeout
+	case undelivered > 0:
+		waits = now-c.moved < maxPauses*patience && sock.Peer() != poll.PeerReset
+	case l.turn.eof:
+	case sock.HalfCloses():
+		waits = now-c.began < patience
+	default: // it may be waiting for the close, so we stay only while it keeps sending
+		waits = now-max(c.heard, c.moved) < pause && now-c.moved < l.Linger
+	}
+	if l.Overdue() || !waits {
+		l.ClearAlarm()
+	}
+	if waits {
+		l.SetAlarm(pause)
+	}
+	return waits
+}
+
+// release closes the socket and tells the owner. What the peer never took is
+// dropped, or the kernel would keep it uncharged.
+func (l *Link) release() {
+	l.Sock.Drive(nil)
+	l.Sock.Shut(l.turn.closing.undelivered > 0 || l.Sock.Err() != nil || l.Linger == 0 && l.Sock.Blocked())
+	var cause error
+	l.Locked(func() {
+		l.closeCharges()
+		l.Stop(l.turn.err)
+		l.Stop(l.Sock.Err()) // either may be a panic
+		cause = l.cause
+	})
+	_, _ = l.owner.Advance(cause)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// Codec is a protocol on a link. Only Finish may wait.
+// Codec is a protocol on a link. None of its methods may wait.
 type Codec interface {
 	// Consume takes what it can of the socket's buffered bytes. It is also called
 	// after Unpark, when the alarm is due, and at other times. With
@@ -25,8 +25,6 @@ type Codec interface {
 	Consume() error
 	// OnEOF is told of the peer's FIN. If it returns nil, the codec must park.
 	OnEOF() error
-	// Finish closes the streams, and returns why the connection ended.
-	Finish(cause error) error
 
 	// The rest are called under the lock.
 
@@ -43,6 +41,8 @@ type Codec interface {
 	// Stalled reports whether the connection has carried no request, or waits only
 	// for its client to finish one.
 	Stalled() bool
+	// Finish closes the streams, and returns why the connection ended.
+	Finish(cause error) error
 }
 
 // Owner decides what a link does whenever no codec has it.
@@ -73,6 +73,8 @@ type Link struct {
 	Out socket.Buffer
 	// Linger is how long a client may go on sending after our close. It is for the reader.
 	Linger time.Duration
+	// Bypass, if set, may move input to another socket in place of a read. It is for the reader.
+	Bypass func() (n int, err error)
 
 	role  Role
 	owner Owner
@@ -93,7 +95,6 @@ func (l *Link) Init(sock *socket.Conn, b *budget.Budget, role Role) {
 	l.Sock, l.Budget, l.role, l.lastInput = sock, b, role, poll.Now()
 	l.Batch = batches.Get().(*stream.Batch)
 	l.openCharges()
-	sock.Notify((*drainListener)(l))
 }
 
 // Start has the link read until it ends.

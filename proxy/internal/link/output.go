@@ -43,10 +43,10 @@ func (l *Link) Append(p []byte) {
 }
 
 // AppendPipe is Append for a pipe from another link.
-func (l *Link) AppendPipe(p stream.Pipe) {
+func (l *Link) AppendPipe(p *socket.Pipe) {
 	l.send()
 	l.charges.unmeasured += p.Len()
-	l.Sock.WritePipe(p.(*socket.Pipe))
+	l.Sock.WritePipe(p)
 }
 
 func (l *Link) Flush(b *stream.Batch) {
@@ -91,13 +91,7 @@ func (l *Link) Drained() bool {
 	return len(l.Out.Bytes) == 0 && !l.Sock.Blocked() && l.Sock.Err() == nil
 }
 
-// drainListener is a link as the socket's Listener.
-type drainListener Link
-
-func (d *drainListener) OnDrain() {
-	l := (*Link)(d)
-	l.Act(func(b *stream.Batch) {
-		l.Advance()
-		l.afterWrite(b)
-	})
+func (l *Link) onDrain(b *stream.Batch) {
+	l.Advance()
+	l.afterWrite(b)
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/poll"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -37,8 +36,7 @@ type turn struct {
 	detached func() error
 	now      time.Duration
 	received int
-	pipeRoom int
-	piped    *socket.Pipe
+	closing  closing
 
 	alarm time.Duration // by poll.Now, or zero for never
 	timer *time.Timer
@@ -47,7 +45,7 @@ type turn struct {
 	unconfirmed bool // bytes or a close may have come that no read has seen
 	unusual     bool // a close or an error has come, or urgent data
 	askedPeer   bool // since the last read
-	eof         bool
+	eof, shut   bool // the peer has closed; we have
 }
 
 // task is a link as a poll.Task.
@@ -59,25 +57,22 @@ func (k *task) Take(event poll.Event) (n int) {
 	if l.Batch == nil {
 		l.Batch = batches.Get().(*stream.Batch)
 	}
-	if event.Writable {
-		l.Sock.Push()
+	t.now, t.due, t.shut = event.Time, event.Woken, event.Closed
+	if event.Writable && l.Sock.Push() {
+		l.Act(l.onDrain)
 	}
-	t.now, t.due = event.Time, event.Woken
 	t.unusual = t.unusual || event.Unusual || l.Sock.Err() != nil
 	t.unconfirmed = t.unconfirmed || event.Readable || l.Sock.Err() != nil
-	before := len(l.Sock.Buffered())
 	switch {
-	case event.Closed:
+	case t.shut:
 		l.fail(net.ErrClosed)
-	case t.err != nil || !t.unconfirmed:
+	case !t.unconfirmed:
+	case t.err != nil:
+		return l.drop()
 	case t.plan == Park:
 		l.askPeer()
 	default:
-		l.read()
-	}
-	if n = len(l.Sock.Buffered()) - before; t.piped != nil {
-		n = t.piped.Len()
-		defer t.piped.Free()
+		n = l.read()
 	}
 	if t.received += n; t.due && t.err == nil {
 		t.err = l.consume()
@@ -95,20 +90,17 @@ func (l *Link) fail(err error) {
 func (l *Link) askPeer() {
 	t := &l.turn
 	if t.askedPeer = true; t.unusual {
-		before := t.peer
-		t.peer = l.Sock.Peer()
-		t.due = t.due || t.peer != before
+		t.peer, t.due = l.Sock.Peer(), true
 	}
 }
 
-func (l *Link) read() {
-	t := &l.turn
+func (l *Link) read() int {
+	t, before := &l.turn, len(l.Sock.Buffered())
 	// A splice cannot get past urgent data, and may take it for the end.
-	if t.askedPeer = false; t.pipeRoom > 0 && !t.unusual && len(l.Sock.Buffered()) == 0 {
-		var err error
-		if t.piped, err = l.Sock.ReadPipe(t.pipeRoom); t.piped != nil || poll.WouldBlock(err) {
-			t.due, t.unconfirmed = t.due || err == nil, err == nil
-			return
+	if t.askedPeer = false; l.Bypass != nil && !t.unusual && before == 0 {
+		if n, err := l.Bypass(); n > 0 || poll.WouldBlock(err) {
+			t.due, t.unconfirmed = t.due || n > 0, n > 0
+			return n
 		}
 	}
 	switch more, err := l.Sock.ReadNow(); {
@@ -119,11 +111,22 @@ func (l *Link) read() {
 	case poll.WouldBlock(err):
 		t.unconfirmed = false
 	case errors.Is(err, io.EOF) && l.codec != nil:
-		t.due, t.eof = true, true
+		t.due, t.eof, t.unusual = true, true, true
 		t.err = l.codec.OnEOF()
 	default:
 		t.err = err
 	}
+	return len(l.Sock.Buffered()) - before
+}
+
+// drop reads for a link that lingers.
+func (l *Link) drop() int {
+	t := &l.turn
+	n, err := l.Sock.Drop()
+	if t.unconfirmed, t.eof = n > 0, t.eof || errors.Is(err, io.EOF); n > 0 {
+		t.closing.heard = t.now
+	}
+	return n
 }
 
 // consume changes codec in place.
@@ -155,22 +158,15 @@ func (k *task) Settle() (again bool) {
 	if t.due && t.err == nil {
 		l.dispatch()
 	}
-	switch {
-	case t.err == nil:
-		batches.Put(l.Batch)
-		l.Batch = nil
-		return t.unconfirmed && (t.plan != Park || !t.askedPeer)
-	case errors.Is(t.err, errDetached):
+	if errors.Is(t.err, errDetached) {
 		l.Sock.Detach()
 		go l.runDetached()
-	case l.closesAtOnce():
-		l.Sock.Drive(nil)
-		l.close(false)
-	default:
-		l.Sock.Detach()
-		go l.close(true)
+		return false
 	}
-	return false
+	over := t.err != nil && l.close()
+	batches.Put(l.Batch)
+	l.Batch = nil
+	return !over && t.unconfirmed && (t.plan != Park || !t.askedPeer)
 }
 
 // dispatch writes what the codec has produced, and learns how to wait.
@@ -218,11 +214,8 @@ func (l *Link) runDetached() {
 	if crash := panics.Guard(func() { t.err = t.detached() }); crash != nil {
 		t.err = crash
 	}
-	if t.detached = nil; t.err != nil {
-		l.close(true)
-	} else {
-		l.Sock.Drive((*task)(l))
-	}
+	t.detached = nil
+	l.Sock.Drive((*task)(l))
 }
 
 // HoldInput follows Consume. It charges for the input that is left, and for an
@@ -232,18 +225,6 @@ func (l *Link) HoldInput(partial int, progress bool) {
 		l.Sock.Rest()
 	}
 	l.turn.input.Set(l.Sock.Pinned(), partial, progress)
-}
-
-// AllowPipe lets each later read put up to n bytes in a pipe.
-func (l *Link) AllowPipe(n int) { l.turn.pipeRoom = n }
-
-// Piped returns the pipe that the last read has filled, if any. It is there for one
-// call of Consume.
-func (l *Link) Piped() (p stream.Pipe) {
-	if t := &l.turn; t.piped != nil {
-		p, t.piped = t.piped, nil
-	}
-	return p
 }
 
 // SetAlarm causes a turn after d, unless an alarm is set already.

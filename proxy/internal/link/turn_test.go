@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
@@ -236,4 +237,27 @@ func TestPanicOnAnotherGoroutineEndsTheLinkAndFreesItsLock(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLingerOutlastsAReaderThatPauses(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux says what a peer has yet to take")
+	}
+	eachSocket(t, func(t *testing.T, l *Link, peer *net.TCPConn) {
+		t.Parallel()
+		const size = 40 << 10
+		testkit.Check(t, peer.SetReadBuffer(1))
+		l.Linger = 200 * time.Millisecond
+		ended := start(l, func() (Plan, error) {
+			l.Append(make([]byte, size))
+			return Read, io.ErrUnexpectedEOF
+		})
+		time.Sleep(3 * (l.Linger + socket.ReadingTime(size)))
+		if len(ended) > 0 {
+			t.Error("the link closed with bytes undelivered")
+		}
+		if got, err := io.Copy(io.Discard, peer); err != nil || got != size {
+			t.Errorf("read %d of %d bytes: %v", got, size, err)
+		}
+	})
 }

@@ -9,21 +9,12 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-type pipeOf int
-
-func (p pipeOf) Len() int { return int(p) }
-
-func (*end) TakesPipes() bool                       { return true }
-func (e *end) WritePipe(*stream.Batch, stream.Pipe) { e.note("pipe", false) }
-
 func TestUploadThatMovesKeepsItsSlot(t *testing.T) {
 	for name, move := range map[string]func(client, backend *end){
 		"bytes come":          func(client, _ *end) { client.sends("more", false) },
 		"the server reads":    func(_, backend *end) { backend.takes(1) },
 		"its kernel is asked": func(_, backend *end) { backend.takes(0) },
-		"a pipe comes": func(client, _ *end) {
-			inBatch(func(b *stream.Batch) { client.handler.(stream.PipeHandler).OnPipe(b, client, pipeOf(1)) })
-		},
+		"a pipe comes":        func(client, _ *end) { client.handler.(stream.Bypasser).Bypass(client, 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(_ *testing.T, f *fixture) {

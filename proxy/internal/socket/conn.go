@@ -31,7 +31,6 @@ type Conn struct {
 	failure             atomic.Pointer[error] // the first, of any read or write
 
 	mu               sync.Mutex // for the rest
-	listener         Listener
 	ended, gathering bool
 	gathered         Buffer
 	backlog          [][]byte

@@ -136,21 +136,30 @@ func (w *wire) Read(p []byte) (int, error) {
 		return in.waiter.Read(p)
 	case in.emptied:
 		return 0, poll.ErrWouldBlock
-	case in.reads == 0:
-		p, in.reads = p[:min(len(p), firstRead)], 1
-	case in.reads == 1:
-		(*Conn)(w).StaySmall()
 	}
 	n, err := (*Conn)(w).receive(p)
-	in.arrived, in.emptied = in.arrived || n > 0, n < len(p)
+	in.arrived, in.emptied = in.arrived || n > 0, n < len(p) && n != firstRead
 	return n, err
 }
 
 // receive remembers a failure, which the kernel reports only once.
 func (c *Conn) receive(p []byte) (int, error) {
+	switch c.in.reads {
+	case 0:
+		p, c.in.reads = p[:min(len(p), firstRead)], 1
+	case 1:
+		c.StaySmall()
+	}
 	n, err := c.Receive(p)
 	if err != nil && !poll.WouldBlock(err) && !errors.Is(err, io.EOF) {
 		err = c.fail(err)
 	}
 	return n, err
+}
+
+// Drop discards what has arrived, below any TLS.
+func (c *Conn) Drop() (int, error) {
+	buffer := buffers.Get().(*[BufferSize]byte)
+	defer buffers.Put(buffer)
+	return c.receive(buffer[:])
 }

@@ -1,7 +1,6 @@
 package socket
 
 import (
-	"io"
 	"net"
 	"testing"
 	"time"
@@ -43,21 +42,5 @@ func TestCorkedTailDoesNotHoldUpItsFIN(t *testing.T) {
 	conn.Write(make([]byte, maxUnsent+1))
 	if testkit.Check(t, conn.Err()); conn.Blocked() {
 		t.Error("the connection waits for room that it does not need")
-	}
-}
-
-func TestLingerOutlastsAReaderThatPauses(t *testing.T) {
-	const timeout = 200 * time.Millisecond
-	reader, conn := connect(t)
-	reader.SizeBuffers(1, false)
-	size := 0
-	for ; conn.Undelivered() < shortReply; size += 1 << 10 {
-		conn.Write(make([]byte, 1<<10))
-		testkit.Check(t, conn.Err())
-	}
-	go conn.Linger(timeout)
-	time.Sleep(3 * (timeout + ReadingTime(int64(size))))
-	if got, err := io.Copy(io.Discard, reader.NetConn()); err != nil || got != int64(size) {
-		t.Errorf("read %d of %d bytes: %v", got, size, err)
 	}
 }

@@ -31,9 +31,6 @@ type waiter struct {
 
 // Detach lets a goroutine read the connection and wait, until Drive.
 func (c *Conn) Detach() {
-	if c.in.reads < 2 {
-		c.StaySmall()
-	}
 	c.in.waiter = &waiter{conn: c, turned: make(chan struct{}, 1)}
 	c.Conn.Drive(c.in.waiter)
 }

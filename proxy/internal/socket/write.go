@@ -9,19 +9,6 @@ import (
 // maxRecord is the most plaintext that one TLS record holds.
 const maxRecord = 16 << 10
 
-// Listener is told, by Push, what becomes of queued writes.
-type Listener interface {
-	// OnDrain follows a part of the backlog that leaves, the end of being blocked,
-	// and a failure.
-	OnDrain()
-}
-
-func (c *Conn) Notify(l Listener) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.listener = l
-}
-
 func (c *Conn) Backlog() int { return int(c.backlogged.Load()) }
 
 // Blocked reports whether what is written now would have to wait.
@@ -99,20 +86,14 @@ func (c *Conn) enqueue(p []byte) {
 	c.blocked.Store(true)
 }
 
-// Push sends what it can of the backlog. It is for each turn that is writable.
-func (c *Conn) Push() {
-	if listener := c.push(); listener != nil {
-		listener.OnDrain()
-	}
-}
-
-// push returns the listener if it has news.
-func (c *Conn) push() Listener {
+// Push sends what it can of the backlog, in each turn that is writable. It reports
+// whether some has left, or the connection is no longer blocked, or has failed.
+func (c *Conn) Push() (news bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.Backlog()
 	if !c.Blocked() {
-		return nil
+		return false
 	}
 	if crash := panics.Guard(c.sendBacklog); crash != nil {
 		_ = c.fail(crash)
@@ -121,16 +102,14 @@ func (c *Conn) push() Listener {
 	case c.Err() != nil:
 		c.backlogged.Store(0)
 	case len(c.backlog) == 0 && c.ended:
-		c.SendFIN()
+		c.Conn.SendFIN()
 	case len(c.backlog) == 0 && !c.full():
-	case c.Backlog() == before:
-		return nil
 	default:
-		return c.listener
+		return c.Backlog() != before
 	}
 	c.backlog = nil
 	c.blocked.Store(false)
-	return c.listener
+	return true
 }
 
 func (c *Conn) sendBacklog() {
@@ -148,15 +127,15 @@ func (c *Conn) sendBacklog() {
 	}
 }
 
-// sendFIN goes behind the backlog if there is one. After a failure it does not go,
+// SendFIN goes behind the backlog if there is one. After a failure it does not go,
 // because the peer would take what it has for the whole.
-func (c *Conn) sendFIN() {
+func (c *Conn) SendFIN() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended || c.Err() != nil || !c.HalfCloses() {
 		return
 	}
 	if c.ended = true; len(c.backlog) == 0 {
-		c.SendFIN()
+		c.Conn.SendFIN()
 	}
 }

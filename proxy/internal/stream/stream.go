@@ -102,19 +102,8 @@ type Waiter interface {
 // Retrier is a Waiter that can say, during Wait, whether it has been sent before.
 type Retrier interface{ Retrying() bool }
 
-// Pipe holds bytes of a body that the kernel has moved out of a socket for us, so
-// that they can reach another without being copied. It is lent like any bytes,
-// and never holds a body's last.
-type Pipe interface{ Len() int }
-
-// PipeHandler is a Handler that can pass on some bodies unseen.
-type PipeHandler interface {
-	WantsPipes(s Stream) bool
-	OnPipe(b *Batch, s Stream, p Pipe)
-}
-
-// PipeWriter is a Stream that can send some bodies unseen.
-type PipeWriter interface {
-	TakesPipes() bool
-	WritePipe(b *Batch, p Pipe)
+// Bypasser is a Handler that can let a body go from socket to socket unseen.
+type Bypasser interface {
+	// Bypass counts n bytes that have gone so, and returns the stream to which more may, or nil.
+	Bypass(s Stream, n int) Stream
 }
