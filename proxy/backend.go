@@ -29,11 +29,10 @@ var errOutdated = errors.New("the backend no longer takes this client's TLS")
 
 // endpoint dials one server, and tells the operator when that goes wrong.
 type endpoint struct {
-	config   *Config
+	proxy    *Proxy
 	address  address.Backend
 	tls      *backendTLS
 	health   *health.Monitor
-	observer *observe.Observer
 	grpcOnly bool
 }
 
@@ -46,18 +45,20 @@ func (p *Proxy) configureBackends() error {
 	if err != nil {
 		return fmt.Errorf("gRPC backend: %w", err)
 	}
-	p.webBackend = p.newBackend(web, "http/1.1", grpc == web)
-	p.grpcBackend = p.webBackend
-	if grpc != web {
-		p.grpcBackend = p.newBackend(grpc, "h2", false)
+	if p.addBackend(web, "http/1.1", grpc == web); grpc != web {
+		p.addBackend(grpc, "h2", false)
 	}
-	p.observer.WatchBackend(func() bool { return p.webBackend.health.Up() && p.grpcBackend.health.Up() })
 	return nil
 }
 
 func (p *Proxy) watchBackends() {
-	p.webBackend.health.Watch()
-	p.grpcBackend.health.Watch()
+	for _, b := range p.backends {
+		b.health.Watch()
+	}
+}
+
+func (p *Proxy) backendsUp() bool {
+	return !slices.ContainsFunc(p.backends, func(b *endpoint) bool { return !b.health.Up() })
 }
 
 // parseBackend leaves the scheme open only if clients may come in both.
@@ -67,10 +68,10 @@ func (c *Config) parseBackend(text string) (address.Backend, error) {
 	return at, err
 }
 
-// newBackend takes the protocol that the server is sure to be sent. The traffic
+// addBackend takes the protocol that the server is sure to be sent. The traffic
 // ports follow the listener of a sole one: with two, half of the pod may still serve.
-func (p *Proxy) newBackend(at address.Backend, protocol string, sole bool) *endpoint {
-	b := &endpoint{config: &p.config, address: at, observer: p.observer, tls: newBackendTLS(p.config, at), grpcOnly: protocol == "h2"}
+func (p *Proxy) addBackend(at address.Backend, protocol string, sole bool) {
+	b := &endpoint{proxy: p, address: at, tls: newBackendTLS(p.config, at), grpcOnly: protocol == "h2"}
 	probing := health.Config{
 		Backend: at, OnlyGRPC: b.grpcOnly, Log: p.config.Logger, Observer: p.observer,
 		TLS: func() *tls.Config { return b.tls.offering(protocol) },
@@ -79,29 +80,24 @@ func (p *Proxy) newBackend(at address.Backend, protocol string, sole bool) *endp
 		probing.Ciphers = slices.Concat(aeadCiphers, p.config.TLSCiphers)
 	}
 	if sole {
-		probing.Knocks = p.knocksAt(at)
+		probing.Knocks = health.Knocks{
+			Knock:  func(ctx context.Context) error { return backend.Knock(ctx, at.Network, at.Address) },
+			Period: time.Second, Seen: at.Network == "unix" || !backend.KnocksUnseen, Refusing: p.followListener,
+		}
+	}
+	if at.InPod() && !probing.Knocks.Seen {
+		probing.Knocks.Period /= 10
 	}
 	b.health = health.NewMonitor(p.running, probing)
-	return b
-}
-
-func (p *Proxy) knocksAt(at address.Backend) health.Knocks {
-	knocks := health.Knocks{
-		Knock:  func(ctx context.Context) error { return backend.Knock(ctx, at.Network, at.Address) },
-		Period: time.Second, Seen: at.Network == "unix" || !backend.KnocksUnseen, Refusing: p.followListener,
-	}
-	if at.InPod() && !knocks.Seen {
-		knocks.Period = 100 * time.Millisecond
-	}
-	return knocks
+	p.backends = append(p.backends, b)
 }
 
 // followListener has the traffic ports refuse while the backend does. An ingress
 // tries another pod after a refused connection, but not after a 503.
 func (p *Proxy) followListener(refusing bool) {
 	if refusing {
-		p.front.Refuse(func() bool { h2c, _ := p.paths.pools.Len(); return h2c > 0 })
-		p.paths.pools.Shed() // a stopping server waits for one that has carried nothing
+		p.front.Refuse(func() bool { h2c, _ := p.pools.Len(); return h2c > 0 })
+		p.pools.Shed() // a stopping server waits for one that has carried nothing
 	} else {
 		p.front.Resume()
 	}
@@ -114,24 +110,42 @@ func (b *endpoint) isGone(err error) bool {
 	return b.health.Mirrored() && (health.IsRefusal(err) || slices.ContainsFunc(hangUps[:], func(e error) bool { return errors.Is(err, e) }))
 }
 
-func (b *endpoint) noteDial(ctx context.Context, err error, counters observe.Pool) {
-	switch {
-	case err == nil:
-		counters.Dials.Inc()
-	case errors.Is(ctx.Err(), context.Canceled), errors.Is(err, errOutdated):
-		return
-	default:
-		counters.FailedDials.Inc()
+func (b *endpoint) pool(route backend.Route, protocol string, counters observe.Pool) backend.Config {
+	return backend.Config{Budget: b.proxy.budget, Ended: b.noteEnd, Leaving: b.health.Suspect, Dial: func(ctx context.Context) (*socket.Conn, error) {
+		sock, err := b.open(ctx, route, protocol)
+		if b.proxy.makeRoom(err) {
+			sock, err = b.open(ctx, route, protocol)
+		}
+		switch {
+		case err == nil:
+			counters.Dials.Inc()
+		case errors.Is(ctx.Err(), context.Canceled), errors.Is(err, errOutdated):
+			return nil, err
+		default:
+			counters.FailedDials.Inc()
+		}
+		b.health.Dialed(err)
+		return sock, err
+	}}
+}
+
+// connectPool draws no conclusion from a failure, as a server is free to decline
+// HTTP/2. If it is down, the HTTP/1.1 pool finds that out next.
+func (b *endpoint) connectPool(route backend.Route) backend.Config {
+	return backend.Config{
+		Budget: b.proxy.budget, Leaving: b.health.Suspect,
+		Dial:  func(ctx context.Context) (*socket.Conn, error) { return b.open(ctx, route, "h2") },
+		Ended: func(err error, _ bool) { b.proxy.observer.Ended(b.address.Address, err) },
 	}
-	b.health.Dialed(err)
 }
 
 // noteEnd looks for the mistake behind a connection that ended before the server
 // had shown that it speaks its protocol.
 func (b *endpoint) noteEnd(err error, unproven bool) {
-	b.observer.Ended(b.address.Address, err)
+	b.health.Suspect()
+	b.proxy.observer.Ended(b.address.Address, err)
 	if errors.Is(err, h2.ErrHTTP1) && b.health.Up() { // nginx says so too if it wants TLS
-		b.observer.Hint(observe.BackendLacksHTTP2)
+		b.proxy.observer.Hint(observe.BackendLacksHTTP2, b.address.Address)
 	}
 	if unproven {
 		b.health.Doubt()
@@ -176,8 +190,20 @@ func (b *endpoint) chooseScheme(ctx context.Context, route backend.Route) (secur
 		return false, err
 	case route.Version == backend.SomeTLS:
 	case !offer.TLS() && b.grpcOnly: // clients shake hands as the web backend would
-	case !b.config.tlsPolicy(offer).admits(route.Version, route.Cipher):
+	case !b.proxy.config.tlsPolicy(offer).admits(route.Version, route.Cipher):
 		return false, errOutdated
 	}
 	return offer.TLS(), nil
+}
+
+// makeRoom has idle backend connections give way if err is a lack of
+// descriptors, and reports whether it was.
+func (p *Proxy) makeRoom(err error) bool {
+	const closeDelay = 20 * time.Millisecond // each is closed by its own reader
+	if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+		return false
+	}
+	p.pools.Shed()
+	time.Sleep(closeDelay)
+	return true
 }

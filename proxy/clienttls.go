@@ -23,26 +23,19 @@ func fitForHTTP2(ciphers []uint16) []uint16 {
 	return slices.DeleteFunc(slices.Clone(aeadCiphers), func(id uint16) bool { return ciphers != nil && !slices.Contains(ciphers, id) })
 }
 
-func (p *Proxy) configureTLS() error {
-	if err := p.config.checkTLS(); err != nil {
-		return err
+func (c *Config) ensureCertificate() error {
+	if c.GetCertificate != nil || c.RefuseTLS {
+		return nil
 	}
-	if p.config.GetCertificate == nil && !p.config.RefuseTLS {
-		certificate, err := selfsigned.New(p.config.TLSCiphers)
-		if err != nil {
-			return err
-		}
-		p.config.GetCertificate = selfsigned.OrRSA(certificate)
-	}
-	p.tls = &tls.Config{GetConfigForClient: p.offerHTTP2}
-	p.http1TLS = &tls.Config{GetConfigForClient: p.offerHTTP1}
-	return nil
+	certificate, err := selfsigned.New(c.TLSCiphers)
+	c.GetCertificate = selfsigned.OrRSA(certificate)
+	return err
 }
 
-// offerHTTP1 returns the config for one handshake, with the certificate and the
+// offerTLS returns the config for one handshake, with the certificate and the
 // authorities of this moment. crypto/tls resumes a session only if those
 // authorities still vouch for its client.
-func (p *Proxy) offerHTTP1(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+func (p *Proxy) offerTLS(hello *tls.ClientHelloInfo, http2 bool) (*tls.Config, error) {
 	policy, err := p.currentTLSPolicy(hello.Context())
 	if err != nil {
 		return nil, err
@@ -58,9 +51,8 @@ func (p *Proxy) offerHTTP1(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		MaxVersion:                  policy.max,
 		CipherSuites:                policy.ciphers,
 		NextProtos:                  []string{"http/1.1", "http/1.0"},
-		// One set of ticket keys, which crypto/tls rotates, serves every handshake.
-		WrapSession:   p.tls.EncryptTicket,
-		UnwrapSession: p.tls.DecryptTicket,
+		WrapSession:                 p.tickets.EncryptTicket,
+		UnwrapSession:               p.tickets.DecryptTicket,
 	}
 	if certificate != nil {
 		config.Certificates = []tls.Certificate{*certificate}
@@ -71,33 +63,25 @@ func (p *Proxy) offerHTTP1(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			return nil, errors.New("GetClientCAs returned nil")
 		}
 	}
+	if http2 && slices.Contains(hello.SupportedProtos, "h2") {
+		offerHTTP2(config, *hello)
+	}
 	return config, nil
 }
 
-// offerHTTP2 adds HTTP/2 if the handshake can end on a cipher that is fit for
-// it. crypto/tls chooses the protocol and the cipher without regard to each other.
-func (p *Proxy) offerHTTP2(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	config, err := p.offerHTTP1(hello)
-	if err != nil || !slices.Contains(hello.SupportedProtos, "h2") {
-		return config, err
-	}
+// offerHTTP2 adds HTTP/2 if the handshake can end on a cipher that is fit for it, and
+// that our key can serve. crypto/tls chooses the protocol and the cipher without regard to each other.
+func offerHTTP2(config *tls.Config, hello tls.ClientHelloInfo) {
 	if config.MaxVersion < tls.VersionTLS13 || !slices.Contains(hello.SupportedVersions, tls.VersionTLS13) {
 		fit := fitForHTTP2(config.CipherSuites)
-		if !sharesCipher(hello, fit, config.Certificates) {
-			return config, nil
+		hello.ServerName = "" // the name is for the client to judge
+		hello.CipherSuites = slices.DeleteFunc(slices.Clone(hello.CipherSuites), func(id uint16) bool { return !slices.Contains(fit, id) })
+		if len(config.Certificates) == 0 || hello.SupportsCertificate(&config.Certificates[0]) != nil {
+			return
 		}
 		config.CipherSuites = fit
 	}
 	config.NextProtos = slices.Insert(config.NextProtos, 0, "h2")
-	return config, nil
-}
-
-// sharesCipher reports whether the client offers one of ciphers that our key can serve.
-func sharesCipher(hello *tls.ClientHelloInfo, ciphers []uint16, certificates []tls.Certificate) bool {
-	narrowed := *hello
-	narrowed.ServerName = "" // the name is for the client to judge
-	narrowed.CipherSuites = slices.DeleteFunc(slices.Clone(ciphers), func(id uint16) bool { return !slices.Contains(hello.CipherSuites, id) })
-	return len(certificates) > 0 && narrowed.SupportsCertificate(&certificates[0]) == nil
 }
 
 // tlsPolicy is what clients may use. Its zero value admits nobody.
@@ -140,9 +124,9 @@ func (p *Proxy) currentTLSPolicy(ctx context.Context) (tlsPolicy, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.config.HeaderTimeout)
 	defer cancel()
-	offer, err := p.webBackend.health.Offer(ctx)
+	offer, err := p.backends[0].health.Offer(ctx)
 	switch {
-	case err != nil && p.webBackend.health.HasBeenUp():
+	case err != nil && p.backends[0].health.HasBeenUp():
 		return tlsPolicy{}, err
 	case err != nil: // enough to be told why nothing is served
 		return p.config.tlsPolicy(&health.Offer{TLS13: true}), nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -133,12 +134,18 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func (c Config) checkTLS() error {
+func (c *Config) check() error {
 	switch {
 	case c.RefuseTLS && c.AcceptTLS:
 		return errors.New("RefuseTLS contradicts AcceptTLS, RequireTLS, RedirectToTLS and GetClientCAs")
 	case c.TLSMinVersion != 0 && c.TLSMinVersion != tls.VersionTLS12 && c.TLSMinVersion != tls.VersionTLS13:
 		return fmt.Errorf("TLSMinVersion is %s; want TLS 1.2 or TLS 1.3", tls.VersionName(c.TLSMinVersion))
 	}
-	return nil
+	var problems []error
+	for field, value := range reflect.ValueOf(*c).Fields() {
+		if value.CanInt() && value.Int() < 0 {
+			problems = append(problems, fmt.Errorf("%s is %v, which is negative; zero selects the default", field.Name, value))
+		}
+	}
+	return errors.Join(problems...)
 }

@@ -42,13 +42,16 @@ const (
 // breaks the remaining web transfers and returns ctx's error.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.stopAccepting()
-	defer p.flushLog()
+	if p.ownLog != nil {
+		defer func() { _ = p.ownLog.Flush() }()
+	}
 	defer p.front.Close()
 	busy := p.front.Drain(ctx, front.QuietTime)
 
-	p.relay.Cut()
+	p.paths.relay.Cut()
 	p.drainFor(boundaryTimeout)
-	p.closePaths()
+	p.stopRest()
+	p.pools.Close()
 	p.drainFor(cutTimeout)
 	if busy {
 		return ctx.Err()

@@ -2,9 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -37,10 +34,9 @@ func (c *Config) limits() defaults.Limits {
 func (p *Proxy) lendSpareMemory() {
 	if planned, _ := p.config.fitting(); p.config.BufferBudget == 0 {
 		p.budget.Spare = func() int {
-			open := p.limits.MaxConnections - p.front.Vacancies()
-			spare := max(planned.MaxConnections-open, 0) * defaults.ConnectionCost
+			spare := max(planned.MaxConnections-p.front.Len(), 0) * defaults.ConnectionCost
 			if p.config.MessageMode {
-				open = p.limits.MaxCalls - p.paths.grpc.Slots.Left()
+				open := p.limits.MaxCalls - p.paths.grpc.Slots.Left()
 				spare += max(planned.MaxCalls-open, 0) * defaults.MessageCallCost
 			}
 			return spare * 4 / 5 // the rest is for the garbage of queues that are in the heap
@@ -63,21 +59,4 @@ func (p *Proxy) warnOfLimits() {
 		c.Logger.Warn("the limits are lowered to fit in the descriptors", zap.Int("limit", c.DescriptorLimit),
 			zap.Int("max_connections", l.MaxConnections), zap.Int("max_web_requests", l.MaxWebRequests), zap.String("cure", cure))
 	}
-}
-
-func (c *Config) checkLimits() error {
-	return errors.Join(
-		notNegative("MaxConnections", c.MaxConnections), notNegative("MaxCalls", c.MaxCalls),
-		notNegative("MaxWebRequests", c.MaxWebRequests), notNegative("BufferBudget", c.BufferBudget),
-		notNegative("MaxMessageSize", c.MaxMessageSize), notNegative("MessageBudget", c.MessageBudget),
-		notNegative("MemoryLimit", c.MemoryLimit), notNegative("DescriptorLimit", c.DescriptorLimit),
-		notNegative("HeaderTimeout", c.HeaderTimeout),
-	)
-}
-
-func notNegative[T int | time.Duration](field string, value T) error {
-	if value < 0 {
-		return fmt.Errorf("%s is %v, which is negative; zero selects the default", field, value)
-	}
-	return nil
 }

@@ -24,11 +24,11 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/defaults"
 	"github.com/splitproxy/splitproxy/internal/logqueue"
+	"github.com/splitproxy/splitproxy/proxy/internal/backend"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/front"
 	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/origin"
-	"github.com/splitproxy/splitproxy/proxy/internal/relay"
 )
 
 // Proxy is one reverse proxy in front of one server.
@@ -37,78 +37,58 @@ type Proxy struct {
 	limits   defaults.Limits
 	observer *observe.Observer
 	budget   *budget.Budget
-	tls      *tls.Config
-	http1TLS *tls.Config // for a connection that has left HTTP/2
+	tickets  tls.Config // its keys, which crypto/tls rotates, serve every handshake
 	front    *front.Front
-
-	webBackend, grpcBackend *endpoint
-
-	relay *relay.Relay
-	paths *paths
+	paths    paths
+	pools    *backend.Pools
+	backends []*endpoint // the web backend, and then gRPC's if that is another
 
 	// accepting ends when Shutdown begins, and running when it is done.
 	accepting, running      context.Context
 	stopAccepting, stopRest context.CancelFunc
-	closePaths, flushLog    func()
 	logStacks               sync.Once
+	ownLog                  *logqueue.Queue // nil if the queue, and so its flush, is the command's
 }
 
 // New returns a proxy, which holds resources until Shutdown.
 func New(config Config) (*Proxy, error) {
-	config = config.withDefaults()
-	if err := config.checkLimits(); err != nil {
+	p := &Proxy{config: config.withDefaults()}
+	c := &p.config
+	if err := errors.Join(c.check(), c.ensureCertificate()); err != nil {
 		return nil, err
 	}
-	log, logQueue := logqueue.Wrap(config.Logger)
-	flushLog := func() {}
-	if log != config.Logger { // otherwise the queue is the command's, and so is the flush
-		flushLog = func() { _ = logQueue.Flush() }
+	log, logQueue := logqueue.Wrap(c.Logger)
+	if log != c.Logger {
+		p.ownLog = logQueue
 	}
-	config.Logger = log
-	p := &Proxy{
-		flushLog: flushLog,
-		config:   config,
-		observer: observe.New(config.Logger, config.AccessLog, config.MethodMetrics),
-		limits:   config.limits(),
-	}
+	c.Logger, p.observer, p.limits = log, observe.New(log, c.AccessLog, c.MethodMetrics), c.limits()
 	p.budget = budget.New(p.limits.BufferBudget)
-	p.budget.Sockets.Report = config.OnSocketMemory
+	p.budget.Sockets.Report = c.OnSocketMemory
 	p.warnOfLimits()
 	p.accepting, p.stopAccepting = context.WithCancel(context.Background())
 	p.running, p.stopRest = context.WithCancel(context.Background())
-	p.observer.WatchBuffers(p.budget.Held, p.budget.Sockets.Held)
-	p.observer.WatchLog(logQueue.Dropped)
-	if err := errors.Join(p.configureTLS(), p.configureBackends()); err != nil {
+	if err := p.configureBackends(); err != nil {
 		return nil, err
 	}
 	p.openPaths()
-	p.front = p.newFront()
-	p.lendSpareMemory()
-	p.closePaths = sync.OnceFunc(func() {
-		p.stopRest()
-		p.paths.pools.Close()
-	})
-	if config.Metrics != nil {
-		if err := p.observer.Register(config.Metrics); err != nil {
-			p.closePaths()
-			return nil, fmt.Errorf("register metrics: %w", err)
-		}
-	}
-	if config.FollowBackend {
-		p.watchBackends()
-	}
-	return p, nil
-}
-
-func (p *Proxy) newFront() *front.Front {
-	c := &p.config
-	return front.New(front.Config{
+	p.front = front.New(front.Config{
 		Budget: p.budget, Observer: p.observer, Route: p.route, Identify: p.identify, MakeRoom: p.makeRoom,
-		TLS: p.tls, HTTP1TLS: p.http1TLS, HTTP2Ciphers: aeadCiphers, WantsCertificates: c.GetClientCAs != nil,
+		TLS: p.offerTLS, HTTP2Ciphers: aeadCiphers, WantsCertificates: c.GetClientCAs != nil,
 		MaxConnections: p.limits.MaxConnections, SpareConnections: p.limits.SpareConnections, HeaderTimeout: c.HeaderTimeout,
 		TrustedProxies: c.TrustedProxies, AcceptProxyHeader: c.AcceptProxyHeader, RequireProxyHeader: c.RequireProxyHeader,
 		RequireTLS: c.RequireTLS, RefuseTLS: c.RefuseTLS, CloseAfterResponse: c.CloseAfterResponse,
 	})
+	p.lendSpareMemory()
+	p.observer.Watch(observe.Gauges{
+		Connections: p.front.Len, Buffered: p.budget.Held, Sockets: p.budget.Sockets.Held, BackendUp: p.backendsUp, LinesDropped: logQueue.Dropped,
+	})
+	if err := p.observer.Register(c.Metrics); err != nil {
+		return nil, fmt.Errorf("register metrics: %w", err)
+	}
+	if c.FollowBackend {
+		p.watchBackends()
+	}
+	return p, nil
 }
 
 // Serve accepts connections on the main and the web listener, either of which
@@ -148,11 +128,12 @@ func (p *Proxy) Ready(ctx context.Context) error {
 		return errors.New("the proxy is shutting down")
 	}
 	p.watchBackends()
-	err := p.webBackend.health.Check(ctx)
-	if err == nil && p.grpcBackend != p.webBackend {
-		if err = p.grpcBackend.health.Check(ctx); err != nil {
+	for _, b := range p.backends {
+		if err := b.health.Check(ctx); err != nil && b.grpcOnly {
 			return fmt.Errorf("gRPC backend: %w", err)
+		} else if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

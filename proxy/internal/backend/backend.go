@@ -14,30 +14,18 @@ import (
 type Config struct {
 	Budget *budget.Budget
 	Dial   func(context.Context) (*socket.Conn, error)
-	// Ended, if set, is told why each connection ended, and whether that was
-	// before the backend had shown that it speaks the pool's protocol.
+	// Ended is told why each connection ended, and whether that was before the
+	// backend had shown that it speaks the pool's protocol.
 	Ended func(err error, unproven bool)
-	// Leaving, if set, is told of each GOAWAY and each end. It must not wait.
+	// Leaving is told of each GOAWAY. It must not wait.
 	Leaving func()
-}
-
-func (c *Config) leaving() {
-	if c.Leaving != nil {
-		c.Leaving()
-	}
-}
-
-func (c *Config) ended(err error, unproven bool) {
-	if c.leaving(); c.Ended != nil {
-		c.Ended(err, unproven)
-	}
 }
 
 // guard makes a panic on a pool's goroutine the error of one request.
 func (c *Config) guard(f func()) error {
 	crash := panics.Guard(f)
 	if crash != nil {
-		c.ended(crash, false)
+		c.Ended(crash, false)
 	}
 	return crash
 }

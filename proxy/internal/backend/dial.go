@@ -94,7 +94,10 @@ func (r Route) prepare(network, _ string, raw syscall.RawConn) error {
 	if network == "unix" {
 		return nil
 	}
-	return errors.Join(tuneSource(raw, !r.Bulk), socket.StartSmall(raw))
+	return raw.Control(func(fd uintptr) {
+		tuneSource(int(fd), !r.Bulk)
+		socket.StartSmall(fd)
+	})
 }
 
 func (r Route) dialFrom(ctx context.Context, from, to netip.Addr, port string) (net.Conn, error) {

@@ -13,13 +13,11 @@ const smallSegment = 15_000
 
 // tuneSource also leaves the choice of a port to connect. bind would pass over every
 // port in TIME_WAIT, and run out at 500 connections a second.
-func tuneSource(raw syscall.RawConn, smallSegments bool) error {
-	return raw.Control(func(fd uintptr) {
-		if smallSegments {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, smallSegment)
-		}
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	})
+func tuneSource(fd int, smallSegments bool) {
+	if smallSegments {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG, smallSegment)
+	}
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
 }
 
 // KnocksUnseen reports whether a server on TCP never learns of a Knock.

@@ -4,7 +4,7 @@ package backend
 
 import "syscall"
 
-func tuneSource(syscall.RawConn, bool) error { return nil }
+func tuneSource(int, bool) {}
 
 // KnocksUnseen reports whether a server on TCP never learns of a Knock.
 const KnocksUnseen = false

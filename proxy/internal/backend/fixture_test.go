@@ -42,7 +42,7 @@ func run(t *testing.T, test func(*testing.T, *fixture)) {
 		buffers := budget.New(1 << 20)
 		f.Pools = backend.NewPools(func(route backend.Route) (grpc, web backend.Config, connect []backend.Config) {
 			dial := func(ctx context.Context) (*socket.Conn, error) { return f.dial(ctx, route) }
-			config := backend.Config{Budget: buffers, Dial: dial, Ended: f.ended}
+			config := backend.Config{Budget: buffers, Dial: dial, Ended: f.ended, Leaving: func() {}}
 			return config, config, []backend.Config{config}
 		})
 		defer func() {

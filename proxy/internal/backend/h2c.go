@@ -27,7 +27,8 @@ func NewH2C(config Config) *H2C {
 		if err != nil {
 			return h2cConn{}, err
 		}
-		return h2cConn{h2.NewClient(sock, config.Budget, p.conns.Wake, config.leaving), &config, schemeOf(sock), false}, nil
+		conn := h2.NewClient(sock, config.Budget, h2.Client{Room: p.conns.Wake, Leaving: config.Leaving, Primer: primer})
+		return h2cConn{conn, &config, schemeOf(sock), false}, nil
 	})
 	return p
 }
@@ -81,13 +82,13 @@ type h2cConn struct {
 
 func (c h2cConn) Run() error {
 	err := link.Await(c.Start)
-	c.config.ended(err, c.Settle(context.Background()) != nil)
+	c.config.Ended(err, c.Settle(context.Background()) != nil)
 	return err
 }
 
 func (c h2cConn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
 	head.Scheme = c.scheme // Kestrel resets a stream whose scheme is not its connection's
-	return c.Conn.Open(b, h2.Opening{Primer: primer, OnNotice: c.onNotice}, head, end, handler)
+	return c.Conn.Open(b, head, end, handler, c.onNotice)
 }
 
 // primer returns the call that must open a new connection ahead of this one, if

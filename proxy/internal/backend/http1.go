@@ -31,7 +31,7 @@ func NewHTTP1(config Config) *HTTP1 {
 		forget := context.AfterFunc(running, func() { _ = conn.Close() })
 		conn.Start(func(err error) {
 			forget()
-			config.ended(err, errors.Is(err, stream.ErrUnanswered))
+			config.Ended(err, errors.Is(err, stream.ErrUnanswered))
 		})
 		return conn, nil
 	})

@@ -39,7 +39,7 @@ const (
 	onlyHTTP1 // it left HTTP/2 for TLS, from which there is no way back
 )
 
-// client is an accepted connection. It implements link.Owner.
+// client is an accepted connection.
 type client struct {
 	front                *Front
 	link                 link.Link
@@ -56,7 +56,7 @@ type client struct {
 
 	// These are under clients.mu.
 	place place
-	line  *list.Element // in the line of its place, if that has one
+	line  *list.Element
 }
 
 func (f *Front) admit(conn poll.Conn, port origin.Port) {
@@ -66,7 +66,7 @@ func (f *Front) admit(conn poll.Conn, port origin.Port) {
 	}
 	c.link.Init(socket.New(conn), f.config.Budget, link.Client)
 	f.place(c)
-	c.link.Start(c)
+	c.link.Start(c.Advance)
 }
 
 // Advance is a connection's life, from accept to close. Its link calls it whenever
@@ -82,47 +82,19 @@ func (c *client) Advance(closed error) (link.Codec, error) {
 			return nil, err
 		}
 	}
-	switch c.sniff() {
-	case tlsHello:
+	// The one sniffer. It goes by the bytes, whatever ALPN said.
+	switch next := stream.Lend(c.link.Sock.Buffered()); {
+	case next == "" || c.stage == beforeHeader:
+	case c.beginsTLS(next[0]):
 		return nil, c.startTLS()
-	case preface:
-		return c.startHTTP2()
-	case frame:
+	case c.stage == bilingual && next[0] == 0:
 		return c.frames, nil
-	case text:
+	case c.stage == opening && strings.HasPrefix(next, http2.ClientPreface):
+		return c.startHTTP2()
+	case c.stage != opening || !strings.HasPrefix(http2.ClientPreface, next):
 		return c.speakHTTP1(), nil
 	}
 	return nil, c.awaitMore()
-}
-
-// protocol is what a client's next bytes begin.
-type protocol uint8
-
-const (
-	undecided protocol = iota
-	tlsHello
-	preface
-	frame
-	text
-)
-
-// sniff goes by the bytes, whatever ALPN said, and consumes none.
-func (c *client) sniff() protocol {
-	switch next := stream.Lend(c.link.Sock.Buffered()); {
-	case next == "" || c.stage == beforeHeader:
-		return undecided
-	case c.beginsTLS(next[0]):
-		return tlsHello
-	case c.stage == bilingual && next[0] == 0:
-		return frame
-	case c.stage != opening:
-		return text
-	case strings.HasPrefix(next, http2.ClientPreface):
-		return preface
-	case strings.HasPrefix(http2.ClientPreface, next):
-		return undecided
-	}
-	return text
 }
 
 func (c *client) beginsTLS(first byte) bool {
@@ -151,7 +123,7 @@ func (c *client) startHTTP2() (link.Codec, error) {
 	c.stage = bilingual
 	c.identify()
 	c.frames = h2.NewServer(&c.link, &h2.Server{
-		Accept: c.accept, Refused: c.front.noteLimit,
+		Accept: c.accept, Refused: c.noteLimit,
 		MaxStreams: maxStreams, HeaderTimeout: config.HeaderTimeout,
 	})
 	return c.frames, nil
@@ -182,7 +154,7 @@ func (c *client) speakHTTP1() link.Codec {
 func (c *client) noteCrossing() {
 	observer := c.front.config.Observer
 	if observer.Crossings.Inc(); c.origin.Port == origin.Web {
-		observer.Hint(observe.SharedPoolOnWebPort)
+		observer.Hint(observe.SharedPoolOnWebPort, c.origin.IP)
 	}
 }
 
@@ -218,17 +190,17 @@ func (c *client) part(cause error) {
 	f := c.front
 	c.session.Close()
 	if limit, ok := errors.AsType[stream.Limit](cause); ok {
-		f.noteLimit(limit)
+		c.noteLimit(limit)
 	}
 	f.config.Observer.Ended(c.origin.IP, cause)
 	f.clients.remove(c)
 }
 
-func (f *Front) noteLimit(limit stream.Limit) {
+func (c *client) noteLimit(limit stream.Limit) {
 	if limit == stream.LimitConnectionHeader {
-		f.config.Observer.Hint(observe.CallWithConnectionHeader)
+		c.front.config.Observer.Hint(observe.CallWithConnectionHeader, c.origin.IP)
 	}
-	f.config.Observer.Refused(string(limit))
+	c.front.config.Observer.Refused(string(limit))
 }
 
 // turnAway logs a problem, and returns it as the error that ends the connection.

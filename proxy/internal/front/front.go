@@ -9,7 +9,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -47,8 +46,8 @@ type Config struct {
 	// MakeRoom frees descriptors if err is a lack of them, and reports whether it was.
 	MakeRoom func(err error) bool
 
-	// TLS is for a new connection, and HTTP1TLS for one that has left HTTP/2.
-	TLS, HTTP1TLS *tls.Config
+	// TLS returns the config for one handshake, which may or may not offer HTTP/2.
+	TLS func(hello *tls.ClientHelloInfo, http2 bool) (*tls.Config, error)
 	// HTTP2Ciphers are those of TLS 1.2 that may carry HTTP/2.
 	HTTP2Ciphers []uint16
 	// WantsCertificates is set if clients must show one.
@@ -70,29 +69,25 @@ type Front struct {
 	clients clients
 	stalled stalledClients
 
-	mu       sync.Mutex // taken before clients.mu
-	ports    map[poll.Port]struct{}
-	refusing bool
+	mu    sync.Mutex // held while clients.refusing changes
+	ports []poll.Port
 }
 
 func New(config Config) *Front {
-	f := &Front{config: config, ports: make(map[poll.Port]struct{})}
-	f.clients.init(config.MaxConnections, config.SpareConnections, config.Observer.Connections)
-	return f
+	return &Front{config: config, clients: clients{limit: config.MaxConnections, maxSpares: config.SpareConnections}}
 }
 
-func (f *Front) Vacancies() int { return int(f.clients.vacancies.Load()) }
+// Len returns the number of connections that have a place, if only a spare one.
+func (f *Front) Len() int { return f.clients.len() }
 
 // Serve accepts until just after ctx ends, or until someone else closes the listener, and closes it.
 func (f *Front) Serve(ctx context.Context, listener net.Listener, name origin.Port) error {
 	if tcp, ok := listener.(*net.TCPListener); ok {
-		if raw, err := tcp.SyscallConn(); err == nil {
-			_ = socket.StartSmall(raw) // if it is closed, Accept says so
-		}
+		poll.ControlOf(tcp, socket.StartSmall)
 	}
 	port := poll.Listen(listener)
-	defer f.register(port)()
-	defer func() { _ = port.Close() }()
+	f.register(port)
+	defer f.forget(port)
 	defer context.AfterFunc(ctx, func() { port.CloseAfter(QuietTime) })()
 	for {
 		switch err := port.Accept(func(conn poll.Conn) { f.admit(conn, name) }); {
@@ -109,17 +104,19 @@ func (f *Front) Serve(ctx context.Context, listener net.Listener, name origin.Po
 	}
 }
 
-func (f *Front) register(port poll.Port) (forget func()) {
+func (f *Front) register(port poll.Port) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ports[port] = struct{}{}; f.refusing {
+	if f.ports = append(f.ports, port); f.clients.refusing.Load() {
 		_ = port.Refuse(true)
 	}
-	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		delete(f.ports, port)
-	}
+}
+
+func (f *Front) forget(port poll.Port) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_ = port.Close()
+	f.ports = slices.DeleteFunc(f.ports, func(open poll.Port) bool { return open == port })
 }
 
 // Refuse makes the ports refuse connections, as a server that has gone does. Idle
@@ -156,12 +153,10 @@ func (f *Front) Resume() { f.setRefusing(false) }
 func (f *Front) setRefusing(refusing bool) (changed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.refusing == refusing {
+	if f.clients.refusing.Swap(refusing) == refusing {
 		return false
 	}
-	f.refusing = refusing
-	f.clients.refuse(refusing)
-	for port := range f.ports {
+	for _, port := range f.ports {
 		// To close it makes Serve fail, so that it does not stay shut in silence.
 		if err := port.Refuse(refusing); err != nil && !refusing && !errors.Is(err, net.ErrClosed) {
 			f.config.Observer.Log.Error("cannot listen again", zap.Error(err))
@@ -177,12 +172,11 @@ const drainTick = 25 * time.Millisecond
 // longer than quiet, until none is left or ctx ends. It reports whether any was
 // still at work.
 func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
-	defer f.closePorts()
 	ticker := time.NewTicker(drainTick)
 	defer ticker.Stop()
 	idleFor := make(map[*client]time.Duration)
 	for {
-		accepting, open := len(f.openPorts()) > 0, f.clients.all()
+		accepting, open := f.accepting(), f.clients.all()
 		busy = false
 		for _, c := range open {
 			c.link.Retire()
@@ -197,27 +191,30 @@ func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
 		}
 		select {
 		case <-ctx.Done():
+			f.closePorts()
 			return busy
 		case <-ticker.C:
 		}
 	}
 }
 
-func (f *Front) openPorts() []poll.Port {
+func (f *Front) accepting() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return slices.Collect(maps.Keys(f.ports))
+	return len(f.ports) > 0
 }
 
 func (f *Front) closePorts() {
-	for _, port := range f.openPorts() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, port := range f.ports {
 		_ = port.Close()
 	}
 }
 
 // Close resets every connection, and admits no more.
 func (f *Front) Close() {
-	f.clients.close()
+	f.clients.closed.Store(true)
 	for _, c := range f.clients.all() {
 		c.link.Abort(stream.ErrClosed)
 	}

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"container/list"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
@@ -125,19 +122,11 @@ const (
 
 // clients is the set of open connections. No link is called under its lock.
 type clients struct {
-	maxSpares int
-	count     prometheus.Gauge // of those with a place
-	vacancies atomic.Int64     // changed under mu
+	limit, maxSpares int
+	refusing, closed atomic.Bool
 
-	mu               sync.Mutex
-	open             map[*client]struct{}
-	lines            [spare + 1]list.List // the anonymous and the spare, oldest first
-	refusing, closed bool
-}
-
-func (cs *clients) init(limit, spares int, count prometheus.Gauge) {
-	cs.maxSpares, cs.count, cs.open = spares, count, make(map[*client]struct{})
-	cs.vacancies.Store(int64(limit))
+	mu    sync.Mutex
+	lines [spare + 1]list.List // by place, oldest first
 }
 
 // add returns the place that c gets, and whoever has lost theirs for it. At the
@@ -146,11 +135,10 @@ func (cs *clients) init(limit, spares int, count prometheus.Gauge) {
 func (cs *clients) add(c *client) (got place, displaced *client) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	cs.open[c] = struct{}{}
 	switch got = anonymous; {
-	case cs.closed || cs.refusing:
-		return none, nil
-	case cs.vacancies.Load() > 0:
+	case cs.closed.Load() || cs.refusing.Load():
+		got = none
+	case cs.placed() < cs.limit:
 	case cs.lines[anonymous].Len() > 0:
 		displaced = cs.lines[anonymous].Front().Value.(*client)
 	case cs.lines[spare].Len() < cs.maxSpares:
@@ -161,39 +149,22 @@ func (cs *clients) add(c *client) (got place, displaced *client) {
 	if displaced != nil {
 		cs.move(displaced, none)
 	}
-	cs.move(c, got)
+	c.place, c.line = got, cs.lines[got].PushBack(c)
 	return got, displaced
 }
 
-func (cs *clients) move(c *client, to place) {
-	if c.line != nil {
-		cs.lines[c.place].Remove(c.line)
-		c.line = nil
-	}
-	if to == anonymous || to == spare {
-		c.line = cs.lines[to].PushBack(c)
-	}
-	if c.place == none && to != none {
-		cs.count.Inc()
-	} else if c.place != none && to == none {
-		cs.count.Dec()
-	}
-	cs.vacancies.Add(c.place.slots() - to.slots())
-	c.place = to
-}
+func (cs *clients) placed() int { return cs.lines[anonymous].Len() + cs.lines[regular].Len() }
 
-func (p place) slots() int64 {
-	if p == anonymous || p == regular {
-		return 1
-	}
-	return 0
+func (cs *clients) move(c *client, to place) {
+	cs.lines[c.place].Remove(c.line)
+	c.place, c.line = to, cs.lines[to].PushBack(c)
 }
 
 // change moves c if it is where the caller thinks, and reports whether it was.
 func (cs *clients) change(c *client, from, to place) bool {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if c.place != from || to.slots() > from.slots() && cs.vacancies.Load() == 0 {
+	if c.place != from || to == regular && cs.placed() == cs.limit {
 		return false
 	}
 	cs.move(c, to)
@@ -213,24 +184,23 @@ func (cs *clients) identify(c *client) (pastLimit bool) {
 func (cs *clients) remove(c *client) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	cs.move(c, none)
-	delete(cs.open, c)
+	cs.lines[c.place].Remove(c.line)
+	c.place = none
 }
 
-func (cs *clients) all() []*client {
+func (cs *clients) len() int {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	return slices.Collect(maps.Keys(cs.open))
+	return cs.placed() + cs.lines[spare].Len()
 }
 
-func (cs *clients) refuse(refusing bool) {
+func (cs *clients) all() (open []*client) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	cs.refusing = refusing
-}
-
-func (cs *clients) close() {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	cs.closed = true
+	for place := range cs.lines {
+		for e := cs.lines[place].Front(); e != nil; e = e.Next() {
+			open = append(open, e.Value.(*client))
+		}
+	}
+	return open
 }

@@ -25,10 +25,9 @@ const handshakeState = 32 << 10
 
 // startTLS has the handshake run on a goroutine.
 func (c *client) startTLS() error {
-	config := c.front.config.TLS
 	if c.stage == bilingual {
 		c.noteCrossing()
-		c.stage, c.frames, c.text, config = onlyHTTP1, nil, nil, c.front.config.HTTP1TLS
+		c.stage, c.frames, c.text = onlyHTTP1, nil, nil
 		c.deadline = poll.Now() + c.front.config.HeaderTimeout
 		c.session.Close()
 		c.origin, c.session = new(*c.origin), nil // handlers of earlier streams may still look at theirs
@@ -39,13 +38,13 @@ func (c *client) startTLS() error {
 		return errors.New("the client began TLS, which is turned off")
 	}
 	c.link.ClearAlarm()
-	return c.link.Detach(func() error { return c.shakeHands(config) })
+	return c.link.Detach(c.shakeHands)
 }
 
-func (c *client) shakeHands(config *tls.Config) (err error) {
+func (c *client) shakeHands() (err error) {
 	noting := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		c.origin.NoteHello(hello)
-		chosen, err := config.GetConfigForClient(hello)
+		chosen, err := c.front.config.TLS(hello, c.stage != onlyHTTP1)
 		if err == nil && len(chosen.Certificates) > 0 {
 			// crypto/tls asks for it between the key exchange and the signature.
 			certificate := &chosen.Certificates[0]

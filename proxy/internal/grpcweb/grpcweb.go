@@ -6,9 +6,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
+	"github.com/splitproxy/splitproxy/proxy/internal/observe"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -17,9 +16,9 @@ const maxSubtype = 128
 
 type Translator struct {
 	// Origins are those whose pages may read a response.
-	Origins             []string
-	MaxMessageSize      int
-	Requests, Responses prometheus.Counter
+	Origins        []string
+	MaxMessageSize int
+	Observer       *observe.Observer
 }
 
 func IsCall(head *stream.Head) bool {
@@ -36,8 +35,8 @@ func (t *Translator) Translate(b *stream.Batch, s stream.Accepted, head *stream.
 	if !isText {
 		subtype, _ = grpcwire.Cut(contentType, grpcwire.Web)
 	}
-	c.request = direction{limit: t.MaxMessageSize, count: t.Requests, text: isText, gzip: usesGzip(head)}
-	c.response = direction{limit: t.MaxMessageSize, count: t.Responses, text: isText || acceptsText(head)}
+	c.request = direction{limit: t.MaxMessageSize, count: t.Observer.RequestMessages, text: isText, gzip: usesGzip(head)}
+	c.response = direction{limit: t.MaxMessageSize, count: t.Observer.ResponseMessages, text: isText || acceptsText(head)}
 	kind := grpcwire.Web
 	if c.response.text {
 		kind = grpcwire.WebText

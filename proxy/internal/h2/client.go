@@ -13,27 +13,34 @@ import (
 
 const maxStreamID = 1<<31 - 1
 
+// Client is the client role's configuration. Its functions may neither wait nor call back.
+type Client struct {
+	// Room is called whenever Open may have begun to succeed, and Leaving at a GOAWAY.
+	Room, Leaving func()
+	// Primer, if it returns a head for a connection's first request, has a request with
+	// that head and no body go before it. The answer is ignored.
+	Primer func(first *stream.Head) *stream.Head
+}
+
 // client is the state that only the client role has. It is under the link's lock.
 type client struct {
-	room, leaving func()
-	settled       chan struct{} // closed once the peer's settings can be trusted
-	warming       bool          // settled is still open
-	settleErr     error
-	narrowed      bool // the backend has been told to use narrowWindow
-	backlogged    bool // too much to take new streams
-	pings         pings
-	notice        notice
+	Client
+	settled    chan struct{} // closed once the peer's settings can be trusted
+	warming    bool          // settled is still open
+	settleErr  error
+	narrowed   bool // the backend has been told to use narrowWindow
+	backlogged bool // too much to take new streams
+	pings      pings
+	notice     notice
 }
 
 // NewClient begins a connection to a backend. It does not wait for SETTINGS,
-// which some servers send only after they have seen a request. It calls room
-// whenever Open may have begun to succeed, and leaving at a GOAWAY. Neither may
-// wait or call back.
-func NewClient(sock *socket.Conn, b *budget.Budget, room, leaving func()) *Conn {
+// which some servers send only after they have seen a request.
+func NewClient(sock *socket.Conn, b *budget.Budget, config Client) *Conn {
 	l := new(link.Link)
 	l.Init(sock, b, link.Backend)
 	c := newConn(l, backendConnWindow)
-	c.client = &client{room: room, leaving: leaving, settled: make(chan struct{}), warming: true}
+	c.client = &client{Client: config, settled: make(chan struct{}), warming: true}
 	l.Act(func(b *stream.Batch) {
 		l.Enlarge()
 		_, _ = l.Out.Write([]byte(http2.ClientPreface))
@@ -44,31 +51,23 @@ func NewClient(sock *socket.Conn, b *budget.Budget, room, leaving func()) *Conn 
 
 func (c *Conn) mayHaveRoom() {
 	if c.client != nil {
-		c.client.room()
+		c.client.Room()
 	}
 }
 
-// Opening says how a request is to be sent.
-type Opening struct {
-	// Primer, if it returns a head for a connection's first request, has a request with
-	// that head and no body go before it. The answer is ignored.
-	Primer func(first *stream.Head) *stream.Head
-	// OnNotice asks for a connection that has been given notice, and for no other.
-	OnNotice bool
-}
-
-// Open sends a request's head. It fails with stream.ErrNoRoom or stream.LimitHeaderSize.
-func (c *Conn) Open(b *stream.Batch, how Opening, head *stream.Head, end bool, handler stream.Handler) (s stream.Stream, err error) {
+// Open sends a request's head, on a connection that has been given notice or on one
+// that has not. It fails with stream.ErrNoRoom or stream.LimitHeaderSize.
+func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler, onNotice bool) (s stream.Stream, err error) {
 	err = stream.ErrNoRoom
 	c.link.Locked(func() {
-		if how.OnNotice && c.client.notice.running && c.lastID > 0 || !how.OnNotice && !c.goingAway {
-			s, err = c.openStream(b, how.Primer, head, end, handler)
+		if onNotice && c.client.notice.running && c.lastID > 0 || !onNotice && !c.goingAway {
+			s, err = c.openStream(b, head, end, handler)
 		}
 	})
 	return s, err
 }
 
-func (c *Conn) openStream(b *stream.Batch, primer func(*stream.Head) *stream.Head, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+func (c *Conn) openStream(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
 	// Until the backend has stated its limit, only one stream is sure of a place.
 	limit := c.peer.maxStreams
 	if c.client.warming {
@@ -87,8 +86,8 @@ func (c *Conn) openStream(b *stream.Batch, primer func(*stream.Head) *stream.Hea
 	if c.peer.maxHeaderBytes < maxWindow && int64(head.Size()) > c.peer.maxHeaderBytes {
 		return nil, stream.LimitHeaderSize
 	}
-	if primer != nil && c.lastID == 0 {
-		if before := primer(head); before != nil {
+	if c.lastID == 0 {
+		if before := c.client.Primer(head); before != nil {
 			c.request(b, before, true)
 		}
 	}

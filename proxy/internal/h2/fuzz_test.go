@@ -140,7 +140,7 @@ func FuzzClient(f *testing.F) {
 	addSeeds(f, stream.Fields{{Name: ":status", Value: "200"}})
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		play(t, input, piece, func(sock *socket.Conn, funds *budget.Budget, handler echo) *Conn {
-			conn := NewClient(sock, funds, func() {}, func() {})
+			conn := NewClient(sock, funds, quietClient)
 			conn.link.Locked(func() {
 				conn.settle(nil)
 			})
@@ -149,7 +149,7 @@ func FuzzClient(f *testing.F) {
 			var streams []stream.Stream
 			for i := range 3 {
 				handler.open.Add(1)
-				s, err := conn.Open(&b, Opening{}, someRequest, i == 2, handler)
+				s, err := conn.Open(&b, someRequest, i == 2, handler, false)
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -29,7 +29,7 @@ func (c *Conn) onGoAway(f *http2.GoAwayFrame) {
 	}
 	c.goingAway = true
 	c.settle(nil)
-	k.leaving()
+	k.Leaving()
 	for id, s := range c.streams {
 		if id > f.LastStreamID {
 			s.close(c.link.Batch, s.refusal())

@@ -16,7 +16,7 @@ func (c *Conn) OnWrite(b *stream.Batch) {
 	c.sendQueued(b)
 	if c.client != nil && c.client.backlogged != (c.link.Sock.Backlog() > maxBacklog) {
 		c.client.backlogged = !c.client.backlogged
-		c.client.room()
+		c.client.Room()
 	}
 }
 

@@ -174,5 +174,5 @@ func (l *Link) release() {
 		l.Stop(l.Sock.Err()) // either may be a panic
 		cause = l.cause
 	})
-	_, _ = l.owner.Advance(cause)
+	_, _ = l.owner(cause)
 }

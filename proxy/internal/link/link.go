@@ -45,13 +45,10 @@ type Codec interface {
 	Finish(cause error) error
 }
 
-// Owner decides what a link does whenever no codec has it.
-type Owner interface {
-	// Advance is called for new input and for the alarm, until it returns a codec
-	// or fails, and again after a handover. Its last call has the reason why the
-	// link has closed, which is otherwise nil.
-	Advance(closed error) (Codec, error)
-}
+// Owner decides what a link does whenever no codec has it. It is called for new input
+// and for the alarm, until it returns a codec or fails, and again after a handover. Its
+// last call has the reason why the link has closed, which is otherwise nil.
+type Owner func(closed error) (Codec, error)
 
 type Role uint8
 
@@ -100,22 +97,18 @@ func (l *Link) Init(sock *socket.Conn, b *budget.Budget, role Role) {
 // Start has the link read until it ends.
 func (l *Link) Start(owner Owner) {
 	l.owner = owner
-	l.Sock.Drive((*task)(l))
+	l.Sock.Drive(l)
 }
 
 // Run is Start for a link that keeps one codec. closed is told why it ended.
 func (l *Link) Run(codec Codec, closed func(error)) {
 	l.Locked(func() { l.codec = codec })
-	l.Start(closer(closed))
-}
-
-type closer func(error)
-
-func (f closer) Advance(closed error) (Codec, error) {
-	if closed != nil {
-		f(closed)
-	}
-	return nil, stream.ErrHandover // there is no other codec
+	l.Start(func(err error) (Codec, error) {
+		if err != nil {
+			closed(err)
+		}
+		return nil, stream.ErrHandover // there is no other codec
+	})
 }
 
 // Await calls start, and waits for the end of the link that it starts.

@@ -48,11 +48,8 @@ type turn struct {
 	eof, shut   bool // the peer has closed; we have
 }
 
-// task is a link as a poll.Task.
-type task Link
-
-func (k *task) Take(event poll.Event) (n int) {
-	l, t := (*Link)(k), &k.turn
+func (l *Link) Take(event poll.Event) (n int) {
+	t := &l.turn
 	defer panics.Catch(l.fail)
 	if l.Batch == nil {
 		l.Batch = batches.Get().(*stream.Batch)
@@ -133,7 +130,7 @@ func (l *Link) drop() int {
 func (l *Link) consume() error {
 	for {
 		if l.codec == nil {
-			codec, err := l.owner.Advance(nil)
+			codec, err := l.owner(nil)
 			if codec == nil {
 				l.Sock.Rest()
 				l.HoldInput(0, false)
@@ -153,8 +150,8 @@ func (l *Link) setCodec(codec Codec) {
 	l.ClearAlarm()
 }
 
-func (k *task) Settle() (again bool) {
-	l, t := (*Link)(k), &k.turn
+func (l *Link) Settle() (again bool) {
+	t := &l.turn
 	if t.due && t.err == nil {
 		l.dispatch()
 	}
@@ -215,7 +212,7 @@ func (l *Link) runDetached() {
 		t.err = crash
 	}
 	t.detached = nil
-	l.Sock.Drive((*task)(l))
+	l.Sock.Drive(l)
 }
 
 // HoldInput follows Consume. It charges for the input that is left, and for an

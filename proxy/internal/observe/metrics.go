@@ -24,9 +24,8 @@ func (o *Observer) defineMetrics() {
 
 	o.durations = o.histograms("request_duration_seconds", "Time from a request's headers to the end of its response.", "port", "protocol", "result")
 	o.answers = o.histograms("response_headers_seconds", "Time from a request's headers to those of the backend's response.", "port", "protocol")
-	o.Connections = prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "open_connections", Help: "Open client connections."})
 	open := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "open_streams", Help: "Requests in progress."}, []string{"port", "protocol"})
-	o.collectors = append(o.collectors, o.Connections, open)
+	o.collectors = append(o.collectors, open)
 
 	for port := range o.meters {
 		for protocol := range o.meters[port] {
@@ -68,30 +67,34 @@ func (o *Observer) WatchPool(name string, connections func() int) Pool {
 	}
 }
 
-func (o *Observer) WatchBuffers(held, sockets func() int) {
-	o.gauge("socket_memory_bytes", "The kernel's memory for our sockets, with receive buffers that are not being read at their full size.", nil, sockets)
-	o.gauge("buffered_bytes", "Bytes charged to the buffer budget.", nil, held)
+// Gauges are read at each scrape.
+type Gauges struct {
+	Connections, Buffered, Sockets func() int
+	BackendUp                      func() bool
+	LinesDropped                   func() uint64
 }
 
-func (o *Observer) Register(registry prometheus.Registerer) error {
-	var errs []error
-	for _, c := range o.collectors {
-		errs = append(errs, registry.Register(c))
-	}
-	return errors.Join(errs...)
-}
-
-func (o *Observer) WatchBackend(up func() bool) {
+func (o *Observer) Watch(g Gauges) {
+	o.gauge("open_connections", "Open client connections.", nil, g.Connections)
+	o.gauge("socket_memory_bytes", "The kernel's memory for our sockets, with receive buffers that are not being read at their full size.", nil, g.Sockets)
+	o.gauge("buffered_bytes", "Bytes charged to the buffer budget.", nil, g.Buffered)
 	o.gauge("backend_up", "1 if the backend could be used at the last probe, otherwise 0.", nil, func() int {
-		if up() {
+		if g.BackendUp() {
 			return 1
 		}
 		return 0
 	})
-}
-
-func (o *Observer) WatchLog(dropped func() uint64) {
 	o.collectors = append(o.collectors, prometheus.NewCounterFunc(
 		prometheus.CounterOpts{Name: prefix + "log_lines_dropped_total", Help: "Log lines lost because the log did not take them."},
-		func() float64 { return float64(dropped()) }))
+		func() float64 { return float64(g.LinesDropped()) }))
+}
+
+// Register does nothing with a nil registry.
+func (o *Observer) Register(registry prometheus.Registerer) (err error) {
+	for _, c := range o.collectors {
+		if registry != nil {
+			err = errors.Join(err, registry.Register(c))
+		}
+	}
+	return err
 }

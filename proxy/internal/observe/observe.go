@@ -25,13 +25,12 @@ type Observer struct {
 	// Log drops lines that repeat too often.
 	Log *zap.Logger
 	// Crossings counts requests that arrived on the other protocol's connection.
-	Crossings   prometheus.Counter
-	Connections prometheus.Gauge
+	Crossings prometheus.Counter
 	// RequestMessages and ResponseMessages count what the message path forwards.
 	RequestMessages, ResponseMessages prometheus.Counter
 
 	access     *zap.Logger // nil when off
-	hinted     [hintCount]sync.Once
+	hinted     sync.Map    // of *Hint
 	collectors []prometheus.Collector
 	methods    *methods // nil when off
 	meters     [2][protocolCount]Meter
@@ -84,38 +83,24 @@ func (o *Observer) Ended(peer string, err error) {
 }
 
 // Hint is a mistake in the proxy's surroundings that it can recognise.
-type Hint int
+type Hint struct{ problem, cure string }
 
-// The hints, each logged once.
-const (
-	BackendLacksHTTP2 Hint = iota
-	GRPCOverHTTP1
-	SharedPoolOnWebPort
-	UntrustedPeer
-	CallWithConnectionHeader
-	hintCount
+var (
+	BackendLacksHTTP2 = &Hint{"the backend answers gRPC in HTTP/1",
+		"if the server takes gRPC on another port, name that in SPLITPROXY_GRPC_BACKEND"}
+	GRPCOverHTTP1 = &Hint{"a gRPC call arrived over HTTP/1",
+		"make the hop in front speak HTTP/2: backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"}
+	SharedPoolOnWebPort = &Hint{"one connection pool sends both gRPC and web to the web port, where gRPC calls will fail",
+		"send gRPC, or everything, to the main port"}
+	UntrustedPeer = &Hint{"forwarded headers were dropped from a peer that is not trusted",
+		"if that peer is your ingress or load balancer, add its range to SPLITPROXY_TRUSTED_PROXIES"}
+	CallWithConnectionHeader = &Hint{"a call arrived with a connection header, which HTTP/2 forbids",
+		`stop the hop in front from sending connection: close (ingress-nginx: set upstream-keepalive-connections above "0")`}
 )
 
-var hints = [hintCount]struct{ problem, cure string }{
-	BackendLacksHTTP2: {"the backend answers gRPC in HTTP/1",
-		"if the server takes gRPC on another port, name that in SPLITPROXY_GRPC_BACKEND"},
-	GRPCOverHTTP1: {"a gRPC call arrived over HTTP/1",
-		"make the hop in front speak HTTP/2: backend-protocol: GRPC (ingress-nginx), grpc_pass (nginx), konghq.com/protocol: grpc (Kong) or appProtocol: kubernetes.io/h2c"},
-	SharedPoolOnWebPort: {"one connection pool sends both gRPC and web to the web port, where gRPC calls will fail",
-		"send gRPC, or everything, to the main port"},
-	UntrustedPeer: {"forwarded headers were dropped from a peer that is not trusted",
-		"if that peer is your ingress or load balancer, add its range to SPLITPROXY_TRUSTED_PROXIES"},
-	CallWithConnectionHeader: {"a call arrived with a connection header, which HTTP/2 forbids",
-		`stop the hop in front from sending connection: close (ingress-nginx: set upstream-keepalive-connections above "0")`},
-}
-
-// Distrusted logs the first peer whose forwarded headers are dropped.
-func (o *Observer) Distrusted(peer string) {
-	h := hints[UntrustedPeer]
-	o.hinted[UntrustedPeer].Do(func() { o.Log.Warn(h.problem, zap.String("peer", peer), zap.String("cure", h.cure)) })
-}
-
-// Hint logs a mistake with its cure, the first time that it is seen.
-func (o *Observer) Hint(h Hint) {
-	o.hinted[h].Do(func() { o.Log.Warn(hints[h].problem, zap.String("cure", hints[h].cure)) })
+// Hint logs a mistake with its cure, the first time that it is seen. The peer may be empty.
+func (o *Observer) Hint(h *Hint, peer string) {
+	if _, seen := o.hinted.LoadOrStore(h, true); !seen {
+		o.Log.Warn(h.problem, optional("peer", peer), zap.String("cure", h.cure))
+	}
 }

@@ -158,9 +158,9 @@ func (p *portable) Peer() (state PeerState) {
 
 func (p *portable) Control(f func(fd uintptr)) { ControlOf(p.conn, f) }
 
-// ControlOf is Conn.Control for any connection. f must take no bytes, because a wrapper
+// ControlOf is Conn.Control for any connection or listener. f must take no bytes, because a wrapper
 // may buffer or transform them.
-func ControlOf(conn net.Conn, f func(fd uintptr)) {
+func ControlOf(conn io.Closer, f func(fd uintptr)) {
 	if wrapper, ok := conn.(syscall.Conn); ok {
 		if raw, err := wrapper.SyscallConn(); err == nil {
 			_ = raw.Control(f)

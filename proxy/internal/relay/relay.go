@@ -69,7 +69,7 @@ func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request
 		x.counted = true
 		x.standInLine(!x.requestEnded && !x.protocolChanges, 0)
 		if route.Client.Forward(request.Head) {
-			r.Observer.Distrusted(route.Client.IP)
+			r.Observer.Hint(observe.UntrustedPeer, route.Client.IP)
 		}
 		x.begin(b, request.Head)
 	}

@@ -18,12 +18,10 @@ func (c *fromClient) lock() *exchange {
 
 func (*fromClient) OnHead(*stream.Batch, stream.Stream, *stream.Head, bool) {}
 
-func (c *fromClient) OnData(b *stream.Batch, s stream.Stream, p []byte, end bool) {
+func (c *fromClient) OnData(b *stream.Batch, _ stream.Stream, p []byte, end bool) {
 	x := c.lock()
 	defer x.mu.Unlock()
-	if s == x.client {
-		x.forward(b, p, end)
-	}
+	x.forward(b, p, end)
 }
 
 func (x *exchange) forward(b *stream.Batch, p []byte, end bool) {
@@ -44,10 +42,10 @@ func (x *exchange) forward(b *stream.Batch, p []byte, end bool) {
 }
 
 // Bypass needs no replay, because without one the backend's stream is the last.
-func (c *fromClient) Bypass(s stream.Stream, n int) stream.Stream {
+func (c *fromClient) Bypass(_ stream.Stream, n int) stream.Stream {
 	x := c.lock()
 	defer x.mu.Unlock()
-	if s != x.client || x.replay != nil || x.decided {
+	if x.replay != nil || x.decided {
 		return nil
 	}
 	x.outcome.bytesIn += int64(n)
@@ -55,10 +53,10 @@ func (c *fromClient) Bypass(s stream.Stream, n int) stream.Stream {
 	return x.backend
 }
 
-func (c *fromClient) OnTrailers(b *stream.Batch, s stream.Stream, trailers stream.Fields) {
+func (c *fromClient) OnTrailers(b *stream.Batch, _ stream.Stream, trailers stream.Fields) {
 	x := c.lock()
 	defer x.mu.Unlock()
-	if s == x.client && !x.decided {
+	if !x.decided {
 		x.lane.Policy.endRequest(x, b, trailers)
 	}
 }
@@ -77,18 +75,18 @@ func (x *exchange) forwardTrailers(b *stream.Batch, trailers stream.Fields) {
 func (x *exchange) vet(trailers stream.Fields) stream.Fields {
 	kept := x.origin.Vet(trailers)
 	if len(kept) < len(trailers) && !x.origin.Trusted() {
-		x.relay.Observer.Distrusted(x.origin.IP)
+		x.relay.Observer.Hint(observe.UntrustedPeer, x.origin.IP)
 	}
 	return kept
 }
 
 // OnSent returns credit only when bytes have left for the other side, so a slow
 // reader slows its own writer and nobody else.
-func (c *fromClient) OnSent(b *stream.Batch, s stream.Stream, n int) {
+func (c *fromClient) OnSent(b *stream.Batch, _ stream.Stream, n int) {
 	x := c.lock()
 	defer x.mu.Unlock()
 	switch {
-	case s != x.client || x.backend == nil:
+	case x.backend == nil:
 	case n == 0:
 		x.backend.KeepAlive(b)
 	default:
@@ -96,22 +94,19 @@ func (c *fromClient) OnSent(b *stream.Batch, s stream.Stream, n int) {
 	}
 }
 
-func (c *fromClient) OnHangUp(b *stream.Batch, s stream.Stream) {
+func (c *fromClient) OnHangUp(b *stream.Batch, _ stream.Stream) {
 	x := c.lock()
 	defer x.mu.Unlock()
-	if s != x.client {
-		return
-	}
 	x.hungUp, x.outcome.leftEarly = true, x.outcome.status == 0
 	if x.backend != nil {
 		x.backend.HangUp(b)
 	}
 }
 
-func (c *fromClient) OnFault(b *stream.Batch, s stream.Stream, err error) {
+func (c *fromClient) OnFault(b *stream.Batch, _ stream.Stream, err error) {
 	x := c.lock()
 	defer x.mu.Unlock()
-	if s == x.client && !x.decided {
+	if !x.decided {
 		x.fail(b, fault.OfRequest(err))
 	}
 }

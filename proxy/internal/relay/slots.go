@@ -13,17 +13,22 @@ import (
 type Slots struct {
 	free *budget.Slots
 
-	mu          sync.Mutex // taken after an exchange's
-	first, last *exchange  // of the unfinished, longest silent first
+	mu   sync.Mutex // taken after an exchange's
+	line unfinished // the sentinel of a ring, longest silent first
 }
 
-func NewSlots(limit int) *Slots { return &Slots{free: budget.NewSlots(limit)} }
+func NewSlots(limit int) *Slots {
+	s := &Slots{free: budget.NewSlots(limit)}
+	s.line.prev, s.line.next = &s.line, &s.line
+	return s
+}
 
 func (s *Slots) Left() int { return s.free.Left() }
 
 // unfinished is an exchange's place in that line. It is under Slots.mu.
 type unfinished struct {
-	prev, next *exchange
+	prev, next *unfinished
+	x          *exchange
 	heard      time.Duration // since the request began
 }
 
@@ -43,7 +48,7 @@ func (s *Slots) take(b *stream.Batch) bool {
 func (s *Slots) longestSilent() *exchange {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if x := s.first; x != nil && x.record.Elapsed()-x.line.heard >= budget.Silence {
+	if x := s.line.next.x; x != nil && x.record.Elapsed()-x.line.heard >= budget.Silence {
 		return x
 	}
 	return nil
@@ -70,26 +75,12 @@ func (x *exchange) standInLine(stand bool, heard time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if x.inLine {
-		*s.after(place.prev), *s.before(place.next) = place.next, place.prev
+		place.prev.next, place.next.prev = place.next, place.prev
 	}
 	if *place, x.inLine = (unfinished{}), stand; stand {
-		place.prev, place.heard = s.last, heard
-		*s.after(s.last), s.last = x, x
+		*place = unfinished{s.line.prev, &s.line, x, heard}
+		s.line.prev.next, s.line.prev = place, place
 	}
-}
-
-func (s *Slots) after(x *exchange) **exchange {
-	if x == nil {
-		return &s.first
-	}
-	return &x.line.next
-}
-
-func (s *Slots) before(x *exchange) **exchange {
-	if x == nil {
-		return &s.last
-	}
-	return &x.line.prev
 }
 
 func (x *exchange) noteRequest(p []byte) {

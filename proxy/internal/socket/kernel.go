@@ -30,13 +30,11 @@ type sizes struct {
 
 // StartSmall gives SmallBuffer to a socket that has yet to connect, or to those that
 // a listener will accept. A window cannot be taken back, so later is too late.
-func StartSmall(raw syscall.RawConn) error {
-	return raw.Control(func(fd uintptr) {
-		if freeBuffers(fd) { // if it stayed fixed, the handshake would rule out a large window
-			fixBuffer(fd, syscall.SO_RCVBUF, SmallBuffer)
-			freeBuffers(fd)
-		}
-	})
+func StartSmall(fd uintptr) {
+	if freeBuffers(fd) { // if it stayed fixed, the handshake would rule out a large window
+		fixBuffer(fd, syscall.SO_RCVBUF, SmallBuffer)
+		freeBuffers(fd)
+	}
 }
 
 // StaySmall holds until SizeBuffers names a size. It must come before any large read,
