@@ -70,6 +70,7 @@ func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream
 	}
 	l := c.link
 	s := &Stream{conn: c, handler: handler, lender: lender, headOnly: head.Method == http.MethodHead, out: sending, remaining: length}
+	s.plain = !l.Sock.Secure() && fromHTTP1(head) && head.Scheme == "http"
 	if length < 0 {
 		s.remaining = chunked
 	}

@@ -11,14 +11,16 @@ import (
 
 // Everything in this file runs on the reader.
 
+// A body gets wide buffers once this much of it has come in large reads. No buffers on
+// the way hold as much, so its reader has been reading.
+const wideAfter = 16 << 20
+
 func (c *Conn) Consume() error {
 	l := c.link
 	if l.Overdue() {
 		c.onAlarm()
 	}
-	if n := len(l.Sock.Buffered()); c.reading != nil && n >= socket.BufferSize/2 {
-		c.reading.bulk += int64(n)
-	}
+	arrived := len(l.Sock.Buffered())
 	for in := l.Sock.Buffered(); len(in) > 0; in = l.Sock.Buffered() {
 		n, err := c.read(in)
 		if err != nil {
@@ -30,8 +32,14 @@ func (c *Conn) Consume() error {
 		}
 	}
 	l.HoldInput(cap(c.block.partial), false)
-	if l.Bypass = nil; c.reading != nil && c.reading.bulk >= spliceAfter {
-		l.Bypass = c.splice
+	l.Wide = false
+	if s := c.reading; s != nil && s.plain && c.body.state <= untilClose {
+		if arrived >= socket.BufferSize/2 {
+			s.bulk += int64(arrived)
+		}
+		if s.bulk >= wideAfter {
+			l.Locked(func() { l.Wide = s.widen() })
+		}
 	}
 	return nil
 }

@@ -91,7 +91,7 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 		err = c.body.check(rest)
 	}
 	s := &Stream{conn: c, headOnly: head.Method == http.MethodHead, http10: head.Version == stream.HTTP10, mayUpgrade: head.Upgrade != ""}
-	if err == nil && c.body.state == ended {
+	if s.plain = !l.Sock.Secure(); err == nil && c.body.state == ended {
 		s.in = received
 	}
 	end := s.in == received && !s.mayUpgrade

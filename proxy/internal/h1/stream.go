@@ -3,6 +3,7 @@ package h1
 import (
 	"time"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -51,6 +52,8 @@ type Stream struct {
 	http10   bool
 	// In the server role, the request offers an upgrade, and so does not end with its body.
 	mayUpgrade bool
+	// No TLS or HTTP/2 is known on the body's way, for which a wide read would take too long a turn.
+	plain bool
 
 	bulk int64 // of the body that we read, in large reads; it belongs to the reader
 
@@ -107,6 +110,9 @@ func (s *Stream) WriteData(b *stream.Batch, p []byte, end bool) {
 // write never lets more bytes pass for a body than its head has announced.
 func (s *Stream) write(b *stream.Batch, p []byte) {
 	l, n := s.conn.link, len(p)
+	if n > socket.BufferSize { // the other side reads so
+		s.widen()
+	}
 	switch {
 	case n == 0:
 		return
@@ -126,13 +132,18 @@ func (s *Stream) write(b *stream.Batch, p []byte) {
 			s.offer.keep(p[n:])
 		}
 	}
-	s.wrote(b, n)
-}
-
-func (s *Stream) wrote(b *stream.Batch, n int) {
 	s.unsent += n
 	s.noteBytes(n, s.conn.server == nil)
-	s.conn.link.Wrote(b)
+	l.Wrote(b)
+}
+
+// widen costs a backend its connection, whose window cannot be taken back.
+func (s *Stream) widen() bool {
+	wide := !s.done && !s.tunnel && s.conn.link.Widen()
+	if wide && s.conn.server == nil {
+		s.makeLast()
+	}
+	return wide
 }
 
 // WriteTrailers ends the body. Only a chunked one can carry the trailers.

@@ -70,8 +70,8 @@ type Link struct {
 	Out socket.Buffer
 	// Linger is how long a client may go on sending after our close. It is for the reader.
 	Linger time.Duration
-	// Bypass, if set, may move input to another socket in place of a read. It is for the reader.
-	Bypass func() (n int, err error)
+	// Wide has the next read take up to socket.WideRead. It is for the reader.
+	Wide bool
 
 	role  Role
 	owner Owner

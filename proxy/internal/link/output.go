@@ -42,13 +42,6 @@ func (l *Link) Append(p []byte) {
 	}
 }
 
-// AppendPipe is Append for a pipe from another link.
-func (l *Link) AppendPipe(p *socket.Pipe) {
-	l.send()
-	l.charges.unmeasured += p.Len()
-	l.Sock.WritePipe(p)
-}
-
 func (l *Link) Flush(b *stream.Batch) {
 	l.Locked(func() {
 		l.dirty = false

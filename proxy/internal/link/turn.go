@@ -93,14 +93,8 @@ func (l *Link) askPeer() {
 
 func (l *Link) read() int {
 	t, before := &l.turn, len(l.Sock.Buffered())
-	// A splice cannot get past urgent data, and may take it for the end.
-	if t.askedPeer = false; l.Bypass != nil && !t.unusual && before == 0 {
-		if n, err := l.Bypass(); n > 0 || poll.WouldBlock(err) {
-			t.due, t.unconfirmed = t.due || n > 0, n > 0
-			return n
-		}
-	}
-	switch more, err := l.Sock.ReadNow(); {
+	t.askedPeer = false
+	switch more, err := l.Sock.ReadNow(l.Wide); {
 	case err == nil:
 		// After a read that has emptied the socket, the next would only return
 		// EAGAIN, unless a close came with the data.

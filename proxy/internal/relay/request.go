@@ -41,18 +41,6 @@ func (x *exchange) forward(b *stream.Batch, p []byte, end bool) {
 	}
 }
 
-// Bypass needs no replay, because without one the backend's stream is the last.
-func (c *fromClient) Bypass(_ stream.Stream, n int) stream.Stream {
-	x := c.lock()
-	defer x.mu.Unlock()
-	if x.replay != nil || x.decided {
-		return nil
-	}
-	x.outcome.bytesIn += int64(n)
-	x.noteRequest(nil)
-	return x.backend
-}
-
 func (c *fromClient) OnTrailers(b *stream.Batch, _ stream.Stream, trailers stream.Fields) {
 	x := c.lock()
 	defer x.mu.Unlock()

@@ -68,16 +68,6 @@ func (c *fromBackend) OnData(b *stream.Batch, s stream.Stream, p []byte, end boo
 	}
 }
 
-func (c *fromBackend) Bypass(s stream.Stream, n int) stream.Stream {
-	x := c.lock()
-	defer x.mu.Unlock()
-	if s != x.backend || x.outcome.grpcWeb != nil {
-		return nil
-	}
-	x.outcome.bytesOut += int64(n)
-	return x.client
-}
-
 // watchMessages ends a call at a message's end, once the proxy is closing.
 func (x *exchange) watchMessages(p []byte, end bool) (_ []byte, cut bool) {
 	if x.relay.closing.Load() && !end {

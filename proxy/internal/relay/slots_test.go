@@ -6,7 +6,6 @@ import (
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 func TestUploadThatMovesKeepsItsSlot(t *testing.T) {
@@ -14,7 +13,6 @@ func TestUploadThatMovesKeepsItsSlot(t *testing.T) {
 		"bytes come":          func(client, _ *end) { client.sends("more", false) },
 		"the server reads":    func(_, backend *end) { backend.takes(1) },
 		"its kernel is asked": func(_, backend *end) { backend.takes(0) },
-		"a pipe comes":        func(client, _ *end) { client.handler.(stream.Bypasser).Bypass(client, 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(_ *testing.T, f *fixture) {

@@ -14,17 +14,45 @@ const (
 	FullOutput  = 64 << 10
 	largeOutput = FullOutput + 18<<10 + tlsOverhead
 	tlsOverhead = 2 << 10
+
+	// BufferSize is the most that a read takes, or for a fast body WideRead. Reads of that
+	// size make a copy as fast as splice.
+	BufferSize = 64 << 10
+	WideRead   = 512 << 10
+	// recordBufferSize has room for two records, so that crypto/tls never outgrows it.
+	recordBufferSize = 36 << 10
 )
 
 var (
-	smallOutputs = sync.Pool{New: func() any { return new(make([]byte, 0, smallOutput)) }}
-	largeOutputs = sync.Pool{New: func() any { return new(make([]byte, 0, largeOutput)) }}
+	smallOutputs, largeOutputs = poolOf(smallOutput), poolOf(largeOutput)
+	inputs, wideInputs         = poolOf(BufferSize), poolOf(WideRead)
+	recordBuffers              = poolOf(recordBufferSize)
 )
+
+type pooled struct {
+	bytes []byte
+	home  *sync.Pool
+}
+
+func poolOf(size int) *sync.Pool {
+	pool := new(sync.Pool)
+	pool.New = func() any { return &pooled{make([]byte, size), pool} }
+	return pool
+}
+
+func borrow(from *sync.Pool) *pooled { return from.Get().(*pooled) }
+
+// free takes the part that may still hold bytes of a peer's.
+func (p *pooled) free(used []byte) {
+	if poison.Fill(used); p != nil {
+		p.home.Put(p)
+	}
+}
 
 // Buffer is a slice in pooled memory, which it holds only while it is in use.
 type Buffer struct {
 	Bytes  []byte
-	pooled *[]byte
+	pooled *pooled
 }
 
 // Grow makes room for n more bytes. To append more than that is safe, but slow.
@@ -35,15 +63,15 @@ func (b *Buffer) Grow(n int) {
 }
 
 func (b *Buffer) grow(n int) {
-	pool := &smallOutputs
+	pool := smallOutputs
 	if need := len(b.Bytes) + n; need > largeOutput {
 		b.Bytes = slices.Grow(b.Bytes, n)
 		return
 	} else if need > smallOutput {
-		pool = &largeOutputs
+		pool = largeOutputs
 	}
-	pooled := pool.Get().(*[]byte)
-	moved := append(*pooled, b.Bytes...)
+	pooled := borrow(pool)
+	moved := append(pooled.bytes[:0], b.Bytes...)
 	b.Free()
 	b.Bytes, b.pooled = moved, pooled
 }
@@ -55,13 +83,6 @@ func (b *Buffer) Write(p []byte) (int, error) {
 }
 
 func (b *Buffer) Free() {
-	poison.Fill(b.Bytes)
-	switch {
-	case b.pooled == nil:
-	case cap(*b.pooled) == smallOutput:
-		smallOutputs.Put(b.pooled)
-	default:
-		largeOutputs.Put(b.pooled)
-	}
+	b.pooled.free(b.Bytes)
 	*b = Buffer{}
 }

@@ -19,7 +19,7 @@ const (
 	// fixedSend bounds the bytes in flight to a far peer while memory is short.
 	fixedSend = 128 << 10
 	// WideBuffers is what Widen adds. Most nodes cap a receive buffer at 416 KiB.
-	WideBuffers = 2 * PipeSize
+	WideBuffers = 2 * WideRead
 )
 
 // sizes is what SizeBuffers last decided.
@@ -74,12 +74,12 @@ func (c *Conn) SizeBuffers(receive int, short bool) {
 	s.known, s.asked, s.short = true, receive, short
 }
 
-// Widen makes room for whole pipes, or takes it back. It follows SizeBuffers, and
+// Widen makes room for wide reads, or takes it back. It follows SizeBuffers, and
 // must not overlap it.
 func (c *Conn) Widen(wide bool) {
-	unsent, receive := PipeSize, WideBuffers
+	unsent, receive := WideRead, WideBuffers
 	if !wide {
-		unsent, receive = maxUnsent, PipeSize/2
+		unsent, receive = maxUnsent, WideRead/2
 	}
 	c.Control(func(fd uintptr) {
 		if limitUnsent(fd, unsent); c.sizes.near {

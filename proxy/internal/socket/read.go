@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"sync"
 	"syscall"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/poison"
@@ -12,18 +11,15 @@ import (
 )
 
 const (
-	BufferSize = 64 << 10
 	// A remnant up to this size is copied aside while we wait for the rest.
 	maxShelved = 1 << 10
 	// After no more than this, the kernel does not grow a small buffer.
 	firstRead = 4 << 10
 )
 
-var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
-
 // input belongs to the reader.
 type input struct {
-	buffer  *[BufferSize]byte
+	buffer  *pooled
 	unread  []byte // within buffer, unless shelved
 	err     error  // came behind the unread bytes
 	hello   []byte // read before TLS began, which has yet to see it
@@ -52,7 +48,7 @@ func (c *Conn) Pinned() int {
 	case in.buffer == nil:
 		return len(in.unread) + in.records.pinned()
 	}
-	return BufferSize + c.in.records.pinned()
+	return len(c.in.buffer.bytes) + c.in.records.pinned()
 }
 
 // Shelve returns the buffer to the pool, unless much of it is in use.
@@ -73,34 +69,37 @@ func (c *Conn) setAside() {
 	in := &c.in
 	if used := in.unread; in.buffer != nil {
 		in.unread = append([]byte(nil), used...)
-		poison.Fill(used)
-		buffers.Put(in.buffer)
+		in.buffer.free(used)
 		in.buffer = nil
 	}
 }
 
 // ReadNow adds to the buffer what has arrived, and reports whether there may be
 // more. If nothing has, its error is poll.ErrWouldBlock.
-func (c *Conn) ReadNow() (more bool, err error) {
-	in := &c.in
-	if in.buffer == nil {
-		in.buffer = buffers.Get().(*[BufferSize]byte)
+func (c *Conn) ReadNow(wide bool) (more bool, err error) {
+	in, pool := &c.in, inputs
+	if wide || len(in.unread) > BufferSize {
+		pool = wideInputs
 	}
-	had := copy(in.buffer[:], in.unread)
+	if in.buffer == nil {
+		in.buffer = borrow(pool)
+	}
+	buffer := in.buffer.bytes
+	had := copy(buffer, in.unread)
 	size, from := had, c.NetConn()
 	in.arrived, in.emptied = false, false
 	in.records.lend()
 	// TLS yields a record at a time, so it is asked until it has used up the bytes below it.
-	for in.err == nil && size < BufferSize {
-		n, err := from.Read(in.buffer[size:])
+	for in.err == nil && size < len(buffer) {
+		n, err := from.Read(buffer[size:])
 		if size += n; poll.WouldBlock(err) {
 			break
 		}
 		in.err = err
 	}
 	in.records.takeBack(maxShelved)
-	if in.unread = in.buffer[:size]; size > had || in.arrived && in.err == nil {
-		return in.err != nil || size == BufferSize, nil
+	if in.unread = buffer[:size]; size > had || in.arrived && in.err == nil {
+		return in.err != nil || size == len(buffer), nil
 	}
 	c.Shelve()
 	// What came before a failed write has now been read, such as an early reply or a GOAWAY.
@@ -159,7 +158,7 @@ func (c *Conn) receive(p []byte) (int, error) {
 
 // Drop discards what has arrived, below any TLS.
 func (c *Conn) Drop() (int, error) {
-	buffer := buffers.Get().(*[BufferSize]byte)
-	defer buffers.Put(buffer)
-	return c.receive(buffer[:])
+	buffer := borrow(inputs)
+	defer buffer.free(nil)
+	return c.receive(buffer.bytes)
 }

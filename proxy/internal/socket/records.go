@@ -5,16 +5,8 @@ import (
 	"crypto/tls"
 	"reflect"
 	"slices"
-	"sync"
 	"unsafe"
-
-	"github.com/splitproxy/splitproxy/proxy/internal/poison"
 )
-
-// recordBufferSize has room for two records, so that crypto/tls never outgrows it.
-const recordBufferSize = 36 << 10
-
-var recordBuffers = sync.Pool{New: func() any { return new(make([]byte, recordBufferSize)) }}
 
 // records is where crypto/tls collects what it reads. Its buffers grow to 40 KiB
 // with the first large record, and it has no way to give them back, so we reach in
@@ -23,7 +15,7 @@ var recordBuffers = sync.Pool{New: func() any { return new(make([]byte, recordBu
 type records struct {
 	raw, handshake *bytes.Buffer
 	plain          *bytes.Reader // within raw's memory
-	lent           *[]byte
+	lent           *pooled
 }
 
 var rawField, handshakeField, plainField = fieldAt[bytes.Buffer]("rawInput"), fieldAt[bytes.Buffer]("hand"), fieldAt[bytes.Reader]("input")
@@ -48,8 +40,8 @@ func recordsOf(conn *tls.Conn) records {
 // lend comes before a read.
 func (r *records) lend() {
 	if r.raw != nil && r.lent == nil {
-		r.lent = recordBuffers.Get().(*[]byte)
-		*r.raw = *bytes.NewBuffer(append((*r.lent)[:0], r.raw.Bytes()...))
+		r.lent = borrow(recordBuffers)
+		*r.raw = *bytes.NewBuffer(append(r.lent.bytes[:0], r.raw.Bytes()...))
 	}
 }
 
@@ -66,8 +58,7 @@ func (r *records) takeBack(remnant int) {
 		*r.handshake = *bytes.NewBuffer(slices.Clone(r.handshake.Bytes()))
 	}
 	if r.lent != nil {
-		poison.Fill(*r.lent)
-		recordBuffers.Put(r.lent)
+		r.lent.free(r.lent.bytes)
 		r.lent = nil
 	}
 }

@@ -54,18 +54,3 @@ func receiveBuffer(fd uintptr) int {
 	size, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF)
 	return size
 }
-
-func newPipe() *Pipe {
-	p := new(Pipe)
-	if unix.Pipe2(p.ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
-		return nil
-	}
-	// Its size is counted in pages, and each packet takes at least one.
-	_, _ = unix.FcntlInt(uintptr(p.ends[0]), unix.F_SETPIPE_SZ, 2*PipeSize)
-	return p
-}
-
-func splice(from, to uintptr, n int) (int, syscall.Errno) {
-	moved, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, from, 0, to, 0, uintptr(n), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
-	return max(int(moved), 0), errno
-}

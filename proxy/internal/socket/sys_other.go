@@ -3,7 +3,6 @@
 package socket
 
 import (
-	"syscall"
 	"time"
 )
 
@@ -16,8 +15,3 @@ func fixReceive(uintptr, int)         {}
 func holdReceive(uintptr)             {}
 func freeBuffers(uintptr) bool        { return false }
 func receiveBuffer(uintptr) int       { return 0 }
-
-// Nor has any other splice.
-
-func newPipe() *Pipe                                    { return nil }
-func splice(uintptr, uintptr, int) (int, syscall.Errno) { return 0, syscall.ENOSYS }

@@ -101,9 +101,3 @@ type Waiter interface {
 
 // Retrier is a Waiter that can say, during Wait, whether it has been sent before.
 type Retrier interface{ Retrying() bool }
-
-// Bypasser is a Handler that can let a body go from socket to socket unseen.
-type Bypasser interface {
-	// Bypass counts n bytes that have gone so, and returns the stream to which more may, or nil.
-	Bypass(s Stream, n int) Stream
-}

@@ -1,8 +1,10 @@
 package transparency_test
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/http"
 	"strconv"
@@ -14,13 +16,13 @@ import (
 	"github.com/splitproxy/splitproxy/internal/testkit/rig"
 )
 
-// Fast bodies of a stated length go from socket to socket, through pipes that
+// Fast bodies of a stated length go through wide buffers that
 // all share. Readers pause, so that sockets fill, and some leave early.
 func TestLargeBodiesSideBySideStayApart(t *testing.T) {
 	rig.Over(t, []rig.Topology{rig.FrameMode, rig.ClientTLS, rig.BackendTLS, rig.Chained}, func(t *testing.T, top rig.Topology) {
 		const clients = 4
 		size := testkit.Sized(3*rig.MiB, 12*rig.MiB)
-		if top == rig.FrameMode { // past where splicing begins, even for those who leave
+		if top == rig.FrameMode { // past where wide reads begin, even for those who leave
 			size = 24 * rig.MiB
 		}
 		r := top.Start(t, rig.WithAccessLog)
@@ -62,4 +64,30 @@ func TestLargeBodiesSideBySideStayApart(t *testing.T) {
 		}
 		swaps.Wait()
 	})
+}
+
+// A wide read may take far more of the next request than an ordinary buffer holds.
+func TestARequestBehindAFastBodyIsWhole(t *testing.T) {
+	t.Parallel()
+	r := rig.FrameMode.Start(t)
+	r.Backend.HandleWeb("/test/Sum", func(w http.ResponseWriter, request *http.Request) {
+		sum := crc32.NewIEEE()
+		_, _ = io.Copy(sum, request.Body)
+		_, _ = fmt.Fprint(w, sum.Sum32())
+	})
+	var requests []byte
+	noise := rig.NoiseBytes(20 * rig.MiB)
+	bodies := [][]byte{noise, noise[1:rig.MiB]}
+	for _, body := range bodies {
+		requests = append(fmt.Appendf(requests, "POST /test/Sum HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n", len(body)), body...)
+	}
+	conn := r.Dial(r.Web)
+	go func() { _, _ = conn.Write(requests) }()
+	replies := bufio.NewReader(conn)
+	for _, body := range bodies {
+		reply, err := http.ReadResponse(replies, nil)
+		testkit.Check(t, err)
+		sum, _ := io.ReadAll(reply.Body)
+		rig.WantEqual(t, "checksum", string(sum), fmt.Sprint(crc32.ChecksumIEEE(body)))
+	}
 }
