@@ -227,3 +227,5 @@ func (r *request) wantFailure(t *testing.T) {
 		t.Errorf("ended: %t; want a failure", ended)
 	}
 }
+
+func (*request) Retrying() bool { return false }

@@ -118,7 +118,7 @@ func (s *lease) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end boo
 }
 
 func (s *lease) Wait(w stream.Waiter) (leave func(), err error) {
-	if again, ok := w.(stream.Retrier); ok && again.Retrying() {
+	if w.Retrying() {
 		return s.pool.conns.WaitForNew(http1Waiter{waiter{w, &s.pool.config}, s})
 	}
 	return s.pool.conns.Wait(http1Waiter{waiter{w, &s.pool.config}, s})

@@ -1,8 +1,6 @@
 package budget
 
-import (
-	"time"
-)
+import "time"
 
 // An Owner gives up its account's bytes when told to, usually by failing.
 type Owner interface{ Evict() }
@@ -30,12 +28,9 @@ type Account struct {
 // Open ties a to b. A Fixed account needs no owner.
 func (a *Account) Open(b *Budget, kind Kind, owner Owner) { a.budget, a.kind, a.owner = b, kind, owner }
 
-// Take is Set for bytes that the holder can do without. Half the budget stays
-// for queues, so that these never cause an eviction by themselves.
-func (a *Account) Take(n int) bool { return a.TakeWithin(n, 2) }
-
-// TakeWithin is Take with so many quarters of the budget in place of half.
-func (a *Account) TakeWithin(n, quarters int) bool {
+// Take is Set for bytes that the holder can do without, if they fit in so many quarters
+// of the budget. The rest stays for queues, so that these never cause an eviction by themselves.
+func (a *Account) Take(n, quarters int) bool {
 	b := a.budget
 	others := b.held.Load()
 	if a.kind == Fixed {

@@ -40,7 +40,7 @@ type Budget struct {
 	Receiving *Slots
 	// Sockets is the part of the memory that is the kernel's.
 	Sockets Sockets
-	// Spare, if set, returns memory that is set aside for other uses and is not in
+	// Spare returns memory that is set aside for other uses and is not in
 	// use. It adds to the limit. Whoever lowers it calls Review.
 	Spare func() int
 
@@ -56,7 +56,7 @@ type Budget struct {
 }
 
 func New(limit int) *Budget {
-	b := &Budget{Growth: NewSlots(limit / 2), Receiving: NewSlots(limit), limit: int64(limit), epoch: time.Now()}
+	b := &Budget{Growth: NewSlots(limit / 2), Receiving: NewSlots(limit), Spare: func() int { return 0 }, limit: int64(limit), epoch: time.Now()}
 	for kind := range b.evictable {
 		ring := &b.evictable[kind]
 		ring.prev, ring.next = ring, ring
@@ -65,13 +65,6 @@ func New(limit int) *Budget {
 }
 
 func (b *Budget) Held() int { return int(b.held.Load()) }
-
-func (b *Budget) Limit() int {
-	if b.Spare == nil {
-		return int(b.limit)
-	}
-	return int(b.limit) + b.Spare()
-}
 
 // Spent reports whether new work should be refused, because no eviction can
 // make room for it.
@@ -93,7 +86,7 @@ func (b *Budget) atCeiling() bool { return b.past(b.limit / 2) }
 
 func (b *Budget) past(margin int64) bool {
 	held := b.held.Load() - margin
-	return held > b.limit && held > int64(b.Limit())
+	return held > b.limit && held > b.limit+int64(b.Spare())
 }
 
 // Review begins to evict, if the budget is overdrawn.

@@ -55,7 +55,7 @@ func TestEachKindOfChargeGivesWayInItsTurn(t *testing.T) {
 		headers.Set(20)
 		steady.Set(10)
 		stuck.Set(10)
-		if !spare.Take(10) || open("second spare", Optional).Take(1) || open("more headers", Fixed).Take(31) {
+		if !spare.Take(10, 2) || open("second spare", Optional).Take(1, 2) || open("more headers", Fixed).Take(31, 2) {
 			t.Fatal("optional and fixed charges must stop at half the budget")
 		}
 		steady.Advance(10)

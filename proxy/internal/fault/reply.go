@@ -48,15 +48,7 @@ func FormFor(request *stream.Head) Form {
 	return form
 }
 
-func mentionsJSON(types string) bool {
-	const word = "json"
-	for i := range len(types) - len(word) + 1 {
-		if stream.Lower(types[i]) == word[0] && strings.EqualFold(types[i:i+len(word)], word) {
-			return true
-		}
-	}
-	return false
-}
+func mentionsJSON(types string) bool { return strings.Contains(strings.ToLower(types), "json") }
 
 func (f *Fault) Web(form Form) (head *stream.Head, body []byte) {
 	head = &stream.Head{Status: f.Status}

@@ -2,7 +2,6 @@ package grpcweb
 
 import (
 	"net/http"
-	"sync"
 
 	"google.golang.org/grpc/codes"
 
@@ -20,8 +19,6 @@ type call struct {
 	origin      string
 	contentType string
 
-	mu sync.Mutex // for the two credits
-
 	// These belong to the client's reader.
 	request direction
 	decoder grpcwire.TextDecoder
@@ -36,22 +33,6 @@ type call struct {
 }
 
 func (c *call) Handle(handler stream.Handler) { c.Handler = handler }
-
-func (c *call) OnHangUp(b *stream.Batch, _ stream.Stream)           { c.Handler.OnHangUp(b, c) }
-func (c *call) OnFault(b *stream.Batch, _ stream.Stream, err error) { c.Handler.OnFault(b, c, err) }
-func (c *call) OnClose(b *stream.Batch, _ stream.Stream, err error) { c.Handler.OnClose(b, c, err) }
-
-func (c *call) made(d *direction, from, to int) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return d.credit.made(from, to)
-}
-
-func (c *call) left(d *direction, n int) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return d.credit.left(n)
-}
 
 func (c *call) OnData(b *stream.Batch, s stream.Stream, p []byte, end bool) {
 	if c.refused {
@@ -77,7 +58,7 @@ func (c *call) OnData(b *stream.Batch, s stream.Stream, p []byte, end bool) {
 	} else if refusal == nil && end && !c.request.scanner.Between() {
 		refusal = fault.CutMessage
 	}
-	s.Release(b, c.made(&c.request, len(p), len(out)))
+	s.Release(b, c.request.credit.made(len(p), len(out)))
 	if c.refused = refusal != nil; c.refused {
 		c.OnFault(b, c, refusal)
 	} else if len(out) > 0 || end {
@@ -89,7 +70,7 @@ func (c *call) OnTrailers(b *stream.Batch, s stream.Stream, _ stream.Fields) {
 	c.OnData(b, s, nil, true)
 }
 
-func (c *call) Release(b *stream.Batch, n int) { c.Accepted.Release(b, c.left(&c.request, n)) }
+func (c *call) Release(b *stream.Batch, n int) { c.Accepted.Release(b, c.request.credit.left(n)) }
 
 func (c *call) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
 	c.status, c.response.gzip = head.Status, usesGzip(head)
@@ -125,7 +106,7 @@ func (c *call) WriteData(b *stream.Batch, p []byte, end bool) {
 		c.encoder = grpcwire.TextEncoder{}
 		b.Fault(c.Handler, c, fault.MessageSize)
 	}
-	if n := c.made(&c.response, len(p), len(out)); n > 0 {
+	if n := c.response.credit.made(len(p), len(out)); n > 0 {
 		b.Sent(c.Handler, c, n)
 	}
 	c.Accepted.WriteData(b, out, false)
@@ -142,7 +123,7 @@ func (c *call) encode(dst, part []byte, ends bool) []byte {
 }
 
 func (c *call) OnSent(b *stream.Batch, _ stream.Stream, n int) {
-	if due := c.left(&c.response, n); due > 0 || n == 0 {
+	if due := c.response.credit.left(n); due > 0 || n == 0 {
 		c.Handler.OnSent(b, c, due)
 	}
 }

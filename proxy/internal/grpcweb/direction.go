@@ -2,6 +2,7 @@ package grpcweb
 
 import (
 	"math/bits"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -62,15 +63,17 @@ func appendPlain(dst, part []byte, _ bool) []byte { return append(dst, part...) 
 
 // credit maps bytes that have left onto the bytes that they were made from, which
 // base64 makes more or fewer. A sender is owed no more than still waits.
-type credit struct{ owed, waiting int }
-
-func (c *credit) made(from, to int) (release int) {
-	c.owed += from
-	return c.left(-to)
+type credit struct {
+	mu            sync.Mutex
+	owed, waiting int
 }
 
-func (c *credit) left(n int) (release int) {
-	c.waiting -= n
+func (c *credit) left(n int) (release int) { return c.made(0, -n) }
+
+func (c *credit) made(from, to int) (release int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.owed, c.waiting = c.owed+from, c.waiting+to
 	release = max(0, c.owed-max(c.waiting, 0))
 	c.owed -= release
 	return release

@@ -3,6 +3,7 @@ package h1
 import (
 	"errors"
 	"net/http"
+	"net/textproto"
 	"strings"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
@@ -165,7 +166,7 @@ func (c *Conn) admitResponse(s *Stream, head *stream.Head, last, surplus bool) (
 
 func (o *offer) covers(chosen string) bool {
 	for protocol := range strings.SplitSeq(chosen, ",") {
-		if !hasToken(o.protocols, trim(protocol)) {
+		if !hasToken(o.protocols, textproto.TrimString(protocol)) {
 			return false
 		}
 	}

@@ -154,7 +154,7 @@ func compareBody(t *testing.T, written string, body, rest io.Reader, want []byte
 func compareFields(t *testing.T, written string, got http.Header, fields stream.Fields) {
 	want := make(http.Header)
 	for _, f := range fields {
-		want.Add(f.Name, trim(f.Value))
+		want.Add(f.Name, strings.Trim(f.Value, " \t"))
 	}
 	// net/http makes Cache-Control of Pragma.
 	for _, names := range []http.Header{got, want} {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
@@ -34,7 +35,7 @@ func appendRequest(p []byte, head *stream.Head, length int64) []byte {
 	switch reframed := head.Version == stream.HTTP2 || head.Length < 0; {
 	case length < 0:
 		p = append(p, chunkedLine...)
-	case !stated && (length > 0 || reframed && expectsContent(method)):
+	case !stated && (length > 0 || reframed && !slices.Contains(withoutContent, method)):
 		p = appendLength(p, "Content-Length", length)
 	}
 	if head.Method == http.MethodConnect {
@@ -43,14 +44,9 @@ func appendRequest(p []byte, head *stream.Head, length int64) []byte {
 	return append(appendUpgrade(p, head), crlf...)
 }
 
-// expectsContent goes by RFC 9110 section 8.6. Some servers answer 411 otherwise.
-func expectsContent(method string) bool {
-	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodDelete:
-		return false
-	}
-	return true
-}
+// withoutContent are the methods that need no length, by RFC 9110 section 8.6. For any
+// other, some servers would answer 411.
+var withoutContent = []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodDelete}
 
 func newWebSocketKey() string {
 	var nonce [16]byte

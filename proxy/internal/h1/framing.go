@@ -3,6 +3,7 @@ package h1
 import (
 	"bytes"
 	"math"
+	"strings"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -31,16 +32,12 @@ func (k *block) take(in []byte) (text string, n int, whole bool, err error) {
 		}
 		at += length + 1
 		if size := at - k.line; size == 1 || size == 2 && all[k.line] == '\r' {
-			text = stream.Lend(all[:k.line])
-			*k = block{}
-			return text, at - had, true, nil
+			return k.end(all), at - had, true, nil
 		}
 		k.line = at
 	}
 	if len(all) == stream.MaxHeadSize {
-		text = stream.Lend(all[:k.line])
-		*k = block{}
-		return text, len(in), false, stream.LimitHeaderSize
+		return k.end(all), len(in), false, stream.LimitHeaderSize
 	}
 	if had == 0 {
 		k.partial = bytes.Clone(all)
@@ -50,9 +47,11 @@ func (k *block) take(in []byte) (text string, n int, whole bool, err error) {
 
 func (k *block) begun() bool { return len(k.partial) > 0 }
 
-// abandon returns the whole lines so far, and starts afresh.
-func (k *block) abandon() string {
-	text := stream.Lend(k.partial[:k.line])
+func (k *block) abandon() string { return k.end(k.partial) }
+
+// end returns the whole lines so far, and starts afresh.
+func (k *block) end(all []byte) string {
+	text := stream.Lend(all[:k.line])
 	*k = block{}
 	return text
 }
@@ -141,9 +140,9 @@ func (d *body) frame(c byte) (ok bool) {
 	if d.line++; d.line > maxChunkLine {
 		return false
 	}
-	digit, isDigit := hexDigit(c)
+	digit := int64(strings.IndexByte("0123456789abcdef", stream.Lower(c)))
 	switch state := d.state; {
-	case isDigit && state <= chunkSize:
+	case digit >= 0 && state <= chunkSize:
 		ok = d.remaining <= math.MaxInt64>>4
 		d.state, d.remaining = chunkSize, d.remaining<<4|digit
 		return ok
@@ -171,14 +170,4 @@ func (d *body) frame(c byte) (ok bool) {
 		return c == ' ' || c == '\t'
 	}
 	return true
-}
-
-func hexDigit(c byte) (int64, bool) {
-	switch lower := c | 0x20; {
-	case '0' <= c && c <= '9':
-		return int64(c - '0'), true
-	case 'a' <= lower && lower <= 'f':
-		return int64(lower-'a') + 10, true
-	}
-	return 0, false
 }

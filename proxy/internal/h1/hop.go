@@ -1,6 +1,7 @@
 package h1
 
 import (
+	"net/textproto"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,7 +90,7 @@ func (h *hop) noteUpgrade(offer string, head *stream.Head) {
 // or that a proxy has added: some pass on their client's Connection.
 func (h *hop) noteOptions(list string) {
 	for option := range strings.SplitSeq(list, ",") {
-		switch name := (stream.Field{Name: trim(option)}); {
+		switch name := (stream.Field{Name: textproto.TrimString(option)}); {
 		case name.Is("close"):
 			h.close = true
 		case name.Is("upgrade"):
@@ -115,7 +116,7 @@ func fromProxy(name string) bool {
 // frame decides between chunks and a length, by sections 6.1 and 6.3.
 func (h *hop) frame(head *stream.Head) error {
 	h.close = h.close || head.Version == stream.HTTP10
-	last := stream.Field{Name: trim(h.coding[strings.LastIndexByte(h.coding, ',')+1:])}
+	last := stream.Field{Name: textproto.TrimString(h.coding[strings.LastIndexByte(h.coding, ',')+1:])}
 	switch {
 	case h.codings == 0:
 	case head.Length >= 0:

@@ -3,6 +3,7 @@ package h1
 import (
 	"cmp"
 	"net/http"
+	"net/textproto"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,16 +16,6 @@ import (
 func cutLine(text string) (line, rest string) {
 	line, rest, _ = strings.Cut(text, "\n")
 	return strings.TrimSuffix(line, "\r"), rest
-}
-
-func trim(s string) string {
-	for s != "" && (s[0] == ' ' || s[0] == '\t') {
-		s = s[1:]
-	}
-	for s != "" && (s[len(s)-1] == ' ' || s[len(s)-1] == '\t') {
-		s = s[:len(s)-1]
-	}
-	return s
 }
 
 // parseRequest fills in as much of head as it can, even if it fails.
@@ -165,7 +156,7 @@ func barredFromTrailers(f *stream.Field) bool { return slices.ContainsFunc(notTr
 func parseField(line string, response bool) (stream.Field, error) {
 	name, value, found := strings.Cut(line, ":")
 	if response {
-		name = trim(name)
+		name = strings.TrimRight(name, " \t")
 	}
 	switch {
 	case line != "" && (line[0] == ' ' || line[0] == '\t'):
@@ -175,5 +166,5 @@ func parseField(line string, response bool) (stream.Field, error) {
 	case !stream.ValidValue(value):
 		return stream.Field{}, errValue
 	}
-	return stream.Field{Name: name, Value: trim(value)}, nil
+	return stream.Field{Name: name, Value: textproto.TrimString(value)}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"testing"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -21,7 +22,7 @@ func openWatch(t *testing.T, listener net.Listener, funds *budget.Budget) (*Stre
 	accepted, err := listener.Accept()
 	testkit.Check(t, err)
 	opened := make(chan *Stream, 1)
-	conn := NewServer(clientLink(socket.New(poll.Adopt(accepted, 0)), funds), &Server{MaxStreams: 1, Accept: func(b *stream.Batch, s stream.Accepted, _ stream.Request) {
+	conn := NewServer(clientLink(socket.New(poll.Adopt(accepted, 0)), funds), &Server{MaxStreams: 1, HeaderTimeout: time.Minute, Refused: func(stream.Limit) {}, Accept: func(b *stream.Batch, s stream.Accepted, _ stream.Request) {
 		s.WriteHead(b, someResponse, false)
 		opened <- s.(*Stream)
 	}})

@@ -124,7 +124,7 @@ func FuzzServer(f *testing.F) {
 	addSeeds(f, stream.Fields{{Name: ":method", Value: "POST"}, {Name: ":scheme", Value: "http"}, {Name: ":path", Value: "/a"}})
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		play(t, input, piece, func(sock *socket.Conn, funds *budget.Budget, handler echo) *Conn {
-			return NewServer(clientLink(sock, funds), &Server{MaxStreams: 4, Accept: func(b *stream.Batch, s stream.Accepted, r stream.Request) {
+			return NewServer(clientLink(sock, funds), &Server{MaxStreams: 4, HeaderTimeout: time.Minute, Refused: func(stream.Limit) {}, Accept: func(b *stream.Batch, s stream.Accepted, r stream.Request) {
 				handler.open.Add(1)
 				s.Handle(handler)
 				s.WriteHead(b, someResponse, r.Err != nil || s.(*Stream).id%4 == 3)

@@ -74,9 +74,6 @@ func (c *Conn) explainLength(in []byte) error {
 }
 
 func (c *Conn) awaitsHeaders() bool {
-	if c.server.HeaderTimeout == 0 {
-		return false
-	}
 	const typeOffset = 3
 	in := c.link.Sock.Buffered()
 	inHeaders := len(in) > 0 && (len(in) <= typeOffset || http2.FrameType(in[typeOffset]) == http2.FrameHeaders)

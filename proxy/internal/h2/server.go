@@ -11,12 +11,12 @@ import (
 
 type Server struct {
 	Accept stream.Accept
-	// Refused, if set, is told of each stream that was reset for a limit
+	// Refused is told of each stream that was reset for a limit
 	// before Accept could see it.
 	Refused func(stream.Limit)
 
 	MaxStreams int
-	// HeaderTimeout, if set, limits the wait for the client's SETTINGS and for
+	// HeaderTimeout limits the wait for the client's SETTINGS and for
 	// the rest of a header block.
 	HeaderTimeout time.Duration
 }
@@ -73,7 +73,7 @@ func (c *Conn) accept(block *headerBlock) error {
 	}
 	if s != nil {
 		c.server.Accept(b, s, request)
-	} else if over != "" && c.server.Refused != nil {
+	} else if over != "" {
 		c.server.Refused(over)
 	}
 	return err

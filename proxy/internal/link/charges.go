@@ -129,13 +129,6 @@ func (l *Link) chargeUnread(may bool) {
 	l.charge()
 }
 
-func (l *Link) chargeOutput() {
-	if l.charges.unmeasured >= budget.Unmeasured {
-		l.measure()
-	}
-	l.charge()
-}
-
 func (l *Link) charge() {
 	c := &l.charges
 	if c.closed {
@@ -153,7 +146,8 @@ func (l *Link) charge() {
 // any bytes since it was last asked.
 func (l *Link) measure() (progress bool) {
 	c := &l.charges
-	held, acknowledged := l.Sock.Sent()
+	undelivered := l.Sock.Undelivered()
+	held, acknowledged := undelivered-l.Sock.Backlog(), l.Sock.Written()-int64(undelivered)
 	if progress = acknowledged > c.acknowledged; progress {
 		c.acknowledged = acknowledged
 		l.Advance()

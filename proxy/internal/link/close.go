@@ -94,10 +94,7 @@ type closing struct {
 // close takes each turn of a link that has stopped, and reports whether it was the last.
 func (l *Link) close() (over bool) {
 	over = true
-	if crash := panics.Guard(func() { over = !l.lingers() }); crash != nil {
-		l.fail(crash)
-	}
-	if over {
+	if l.fail(panics.Guard(func() { over = !l.lingers() })); over {
 		l.release()
 	}
 	return over

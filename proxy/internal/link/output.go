@@ -1,6 +1,7 @@
 package link
 
 import (
+	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
@@ -76,7 +77,10 @@ func (l *Link) afterWrite(b *stream.Batch) {
 		l.codec.OnWrite(b)
 		l.closeIfRetired()
 	}
-	l.chargeOutput()
+	if l.charges.unmeasured >= budget.Unmeasured {
+		l.measure()
+	}
+	l.charge()
 }
 
 // Drained reports whether the kernel has everything, and has room for more.

@@ -202,9 +202,7 @@ func (l *Link) Detach(f func() error) error {
 func (l *Link) runDetached() {
 	t := &l.turn
 	l.flush(l.Batch)
-	if crash := panics.Guard(func() { t.err = t.detached() }); crash != nil {
-		t.err = crash
-	}
+	l.fail(panics.Guard(func() { t.err = t.detached() }))
 	t.detached = nil
 	l.Sock.Drive(l)
 }

@@ -160,7 +160,7 @@ func TestEveryRecordOfABurstIsRead(t *testing.T) {
 			}
 		}()
 		l.Sock.Detach()
-		_, err := l.Sock.AcceptTLS(&tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}}, 0, func(int) {})
+		_, err := l.Sock.AcceptTLS(&tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}}, poll.Now()+testkit.Patience, func(int) {})
 		testkit.Check(t, err)
 		got := 0
 		err = testkit.Receive(t, "every record", start(l, func() (Plan, error) {

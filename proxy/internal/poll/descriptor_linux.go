@@ -4,22 +4,19 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync/atomic"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// closing is the bit of descriptor.users that bars new ones.
-const closing = 1 << 30
-
 // descriptor is a socket that a worker watches, and the runtime does not.
 type descriptor struct {
 	watch
 	remote netip.AddrPort
-	ended  atomic.Bool
-	// The last user closes the descriptor, so that none can meet its next owner.
-	users atomic.Int32
+	// Each use holds the read lock, so that none can meet the descriptor's next owner.
+	mu     sync.RWMutex
+	closed bool
 }
 
 // newDescriptor closes fd if it fails.
@@ -52,24 +49,10 @@ func Adopt(conn net.Conn, on Worker) Conn {
 }
 
 func (d *descriptor) Control(f func(fd uintptr)) {
-	if d.hold() {
-		defer d.release()
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if !d.closed {
 		f(uintptr(d.fd))
-	}
-}
-
-func (d *descriptor) hold() bool {
-	for users := d.users.Load(); users&closing == 0; users = d.users.Load() {
-		if d.users.CompareAndSwap(users, users+1) {
-			return true
-		}
-	}
-	return false
-}
-
-func (d *descriptor) release() {
-	if d.users.Add(-1) == closing {
-		_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(d.fd), 0, 0)
 	}
 }
 
@@ -77,21 +60,23 @@ func (d *descriptor) Shut(reset bool) {
 	if !d.leave() {
 		return
 	}
-	if reset {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed = true; reset {
 		_ = unix.SetsockoptLinger(int(d.fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	}
-	d.users.Add(closing + 1)
-	d.release()
+	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(d.fd), 0, 0)
 }
 
 // Receive and Send call as little as they can. After a system call, the processor
 // mispredicts each return.
 
 func (d *descriptor) Receive(p []byte) (int, error) {
-	if !d.hold() {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.closed {
 		return 0, net.ErrClosed
 	}
-	defer d.release()
 	switch n, errno := transfer(unix.SYS_RECVFROM, uintptr(d.fd), p, 0); {
 	case errno == syscall.EAGAIN:
 		return 0, ErrWouldBlock
@@ -105,10 +90,11 @@ func (d *descriptor) Receive(p []byte) (int, error) {
 }
 
 func (d *descriptor) Send(p []byte, corked bool) (int, error) {
-	if !d.hold() {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.closed {
 		return 0, net.ErrClosed
 	}
-	defer d.release()
 	flags := uintptr(unix.MSG_NOSIGNAL)
 	if corked {
 		flags |= unix.MSG_MORE
@@ -137,13 +123,8 @@ func (d *descriptor) Quiet() (quiet bool) {
 
 func (d *descriptor) Peer() PeerState {
 	state := PeerReset
-	d.Control(func(fd uintptr) { state = peerState(fd, d.ended.Load()) })
+	d.Control(func(fd uintptr) { state = peerState(fd) })
 	return state
-}
-
-func (d *descriptor) Unacknowledged() (n int) {
-	d.Control(func(fd uintptr) { n = unacknowledged(fd) })
-	return n
 }
 
 func (d *descriptor) Local() (at netip.AddrPort) {
@@ -153,7 +134,6 @@ func (d *descriptor) Local() (at netip.AddrPort) {
 
 // SendFIN fails only on a connection that is gone, which its reader will find.
 func (d *descriptor) SendFIN() {
-	d.ended.Store(true)
 	d.Control(func(fd uintptr) { _, _, _ = syscall.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) })
 }
 

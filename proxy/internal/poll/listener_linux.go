@@ -43,18 +43,16 @@ func Listen(inner net.Listener) Port {
 	if !ok {
 		return &portablePort{inner}
 	}
-	l := &listener{inner: tcp, stopped: make(chan error, 1)}
-	var err, joinErr error
-	if l.raw, err = tcp.SyscallConn(); err == nil {
-		err = l.raw.Control(func(fd uintptr) {
-			if l.tuned, joinErr = tune(int(fd)) == nil, l.watch.join(int(fd), 0); joinErr == nil {
-				l.watch.attend()
-			}
-		})
-	}
-	if err != nil || joinErr != nil {
+	l, err := &listener{inner: tcp, stopped: make(chan error, 1)}, net.ErrClosed
+	ControlOf(tcp, func(fd uintptr) {
+		if l.tuned, err = tune(int(fd)) == nil, l.watch.join(int(fd), 0); err == nil {
+			l.watch.attend()
+		}
+	})
+	if err != nil {
 		return &portablePort{inner}
 	}
+	l.raw, _ = tcp.SyscallConn()
 	l.checkOpen()
 	return l
 }

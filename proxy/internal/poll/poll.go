@@ -27,8 +27,6 @@ type Conn interface {
 	// Quiet reports whether the peer has neither sent nor closed.
 	Quiet() bool
 	Peer() PeerState
-	// Unacknowledged returns the bytes that the kernel has yet to deliver, or zero if it cannot say.
-	Unacknowledged() int
 	// Control runs f if there is a descriptor and it is open.
 	Control(f func(fd uintptr))
 	// Addresses are invalid for anything but TCP.

@@ -144,7 +144,7 @@ func (p *portable) Quiet() bool {
 }
 
 func (p *portable) Peer() (state PeerState) {
-	p.Control(func(fd uintptr) { state = peerState(fd, true) })
+	p.Control(func(fd uintptr) { state = peerState(fd) })
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -166,11 +166,6 @@ func ControlOf(conn io.Closer, f func(fd uintptr)) {
 			_ = raw.Control(f)
 		}
 	}
-}
-
-func (p *portable) Unacknowledged() (n int) {
-	p.Control(func(fd uintptr) { n = unacknowledged(fd) })
-	return n
 }
 
 type halfCloser interface{ CloseWrite() error }

@@ -27,22 +27,15 @@ func pollOne(fd uintptr, events int16) int16 {
 	return poll.Revents
 }
 
-// peerState needs to know whether we have sent FIN, because two FINs raise
-// POLLHUP just as a reset does whose error a write has already taken.
-func peerState(fd uintptr, weEnded bool) PeerState {
+// peerState cannot tell a reset from two FINs once a read or a write has taken its error.
+func peerState(fd uintptr) PeerState {
 	switch events := pollOne(fd, unix.POLLRDHUP); {
-	case events&unix.POLLERR != 0, events&unix.POLLHUP != 0 && !weEnded:
+	case events&unix.POLLERR != 0:
 		return PeerReset
 	case events != 0:
 		return PeerEnded
 	}
 	return PeerOpen
-}
-
-func unacknowledged(fd uintptr) int {
-	var n int32
-	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
-	return int(n)
 }
 
 // withAddress makes a call that yields an address: accept4 or getsockname.

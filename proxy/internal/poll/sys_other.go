@@ -12,5 +12,4 @@ import (
 func Listen(inner net.Listener) Port     { return &portablePort{inner} }
 func Adopt(conn net.Conn, _ Worker) Conn { return Portable(conn) }
 func Stuck() time.Duration               { return 0 }
-func peerState(uintptr, bool) PeerState  { return PeerOpen }
-func unacknowledged(uintptr) int         { return 0 }
+func peerState(uintptr) PeerState        { return PeerOpen }

@@ -30,7 +30,7 @@ const (
 // worker is the reader of many connections, which so need no goroutine each. It
 // has an epoll of its own, and waits for that in the runtime's. It works in
 // rounds: it reads every connection, in the order in which they became ready, and
-// then writes. So requests that came together share their writes, and none is overtaken.
+// then writes. So requests that came together share their writes.
 //
 // Go looks for ready sockets only when no goroutine can run, or every 10 ms. After a
 // burst of hellos, that is behind a second of signatures. So handshakes wait in a
@@ -234,7 +234,7 @@ func (w *worker) giveLeave() bool {
 func (w *worker) rest(sawAll bool) (resting, over bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.asleep = sawAll && len(w.queue)+len(w.later)+len(w.line[UnderWay])+len(w.line[NewBackend])+len(w.line[NewClient]) == 0
+	w.asleep = sawAll && w.leaveUnused && len(w.queue)+len(w.later) == 0
 	w.running = !w.asleep || w.members > 0
 	return w.asleep, !w.running
 }

@@ -39,7 +39,7 @@ func (r *replay) bodySize() int { return r.body.Size() + r.trailers.Footprint() 
 func (r *replay) chargeUnsent(quarters int) bool {
 	r.optional.Set(0)
 	r.queued.Set(r.bodySize())
-	return r.fixed.TakeWithin(r.head.Footprint(), quarters)
+	return r.fixed.Take(r.head.Footprint(), quarters)
 }
 
 // chargeReplay follows any change, and drops a copy for which there is no room.
@@ -51,7 +51,7 @@ func (x *exchange) chargeReplay() {
 	}
 	r.fixed.Set(0)
 	r.queued.Set(0)
-	if r.body.Len() > maxReplay || !r.optional.Take(r.head.Footprint()+r.bodySize()) {
+	if r.body.Len() > maxReplay || !r.optional.Take(r.head.Footprint()+r.bodySize(), 2) {
 		x.dropReplay()
 	}
 }

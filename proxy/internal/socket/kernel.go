@@ -98,16 +98,13 @@ func (c *Conn) ReceiveBuffer() int {
 	return c.sizes.receive
 }
 
-// Undelivered returns the bytes that the peer has yet to acknowledge, as far as
-// the kernel can say.
-func (c *Conn) Undelivered() int { return c.Backlog() + c.Unacknowledged() }
-
-// Sent returns Unacknowledged, and a count that rises as the peer takes bytes.
-func (c *Conn) Sent() (unacknowledged int, acknowledged int64) {
+// Undelivered returns the bytes that the peer has yet to acknowledge, as far as the
+// kernel can say.
+func (c *Conn) Undelivered() (n int) {
 	c.mu.Lock() // or bytes on their way from the backlog would count twice
 	defer c.mu.Unlock()
-	unacknowledged = c.Unacknowledged()
-	return unacknowledged, c.written.Load() - int64(c.Backlog()+unacknowledged)
+	c.Control(func(fd uintptr) { n = unacknowledged(fd) })
+	return n + c.Backlog()
 }
 
 // RoundTrip returns the shortest that the kernel has timed, or zero if it cannot say.

@@ -54,3 +54,9 @@ func receiveBuffer(fd uintptr) int {
 	size, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF)
 	return size
 }
+
+func unacknowledged(fd uintptr) int {
+	var n int32
+	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, fd, unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
+	return int(n)
+}

@@ -14,4 +14,5 @@ func fixBuffer(uintptr, int, int)     {}
 func fixReceive(uintptr, int)         {}
 func holdReceive(uintptr)             {}
 func freeBuffers(uintptr) bool        { return false }
+func unacknowledged(uintptr) int      { return 0 }
 func receiveBuffer(uintptr) int       { return 0 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"io"
+	"math"
 	"os"
 	"time"
 
@@ -16,13 +17,14 @@ const (
 	maxEarlyTurns = 16
 	// A client that has been in line for this long may have given up.
 	longWait = 10 * time.Millisecond
+	never    = math.MaxInt64 / 2
 )
 
 // waiter is the task of a connection that a goroutine reads.
 type waiter struct {
 	conn     *Conn
 	turned   chan struct{}
-	deadline time.Duration // by poll.Now, or zero for never
+	deadline time.Duration // by poll.Now
 
 	// These are for a handshake.
 	received func(n int)
@@ -31,7 +33,7 @@ type waiter struct {
 
 // Detach lets a goroutine read the connection and wait, until Drive.
 func (c *Conn) Detach() {
-	c.in.waiter = &waiter{conn: c, turned: make(chan struct{}, 1)}
+	c.in.waiter = &waiter{conn: c, turned: make(chan struct{}, 1), deadline: never}
 	c.Conn.Drive(c.in.waiter)
 }
 
@@ -53,10 +55,7 @@ func (*waiter) Settle() (again bool) { return false }
 
 // Read waits for leave to go on after each wait of a handshake, which then computes.
 func (w *waiter) Read(p []byte) (int, error) {
-	for waited := false; ; waited = true {
-		if w.deadline != 0 && poll.Now() >= w.deadline {
-			return 0, os.ErrDeadlineExceeded
-		}
+	for waited := false; poll.Now() < w.deadline; waited = true {
 		n, err := w.conn.receive(p)
 		if w.received != nil && n > 0 {
 			if w.received(n); waited {
@@ -66,21 +65,12 @@ func (w *waiter) Read(p []byte) (int, error) {
 		if !poll.WouldBlock(err) {
 			return n, err
 		}
-		w.awaitTurn()
+		select {
+		case <-w.turned:
+		case <-time.After(w.deadline - poll.Now()):
+		}
 	}
-}
-
-func (w *waiter) awaitTurn() {
-	var late <-chan time.Time
-	if w.deadline != 0 {
-		timer := time.NewTimer(w.deadline - poll.Now())
-		defer timer.Stop()
-		late = timer.C
-	}
-	select {
-	case <-w.turned:
-	case <-late:
-	}
+	return 0, os.ErrDeadlineExceeded
 }
 
 // awaitLeave moves the deadline back by the time spent in line.
@@ -90,14 +80,13 @@ func (w *waiter) awaitLeave(lane poll.Lane) (waited time.Duration) {
 	}
 	began := poll.Now()
 	w.conn.AwaitLeave(lane)
-	if waited = poll.Now() - began; w.deadline != 0 {
-		w.deadline += waited
-	}
+	waited = poll.Now() - began
+	w.deadline += waited
 	return waited
 }
 
 // AcceptTLS follows Detach, and begins with any buffered bytes. It tells received
-// of the bytes that the handshake reads, and returns what is left of its deadline.
+// of the bytes that the handshake reads, and returns its deadline, as moved.
 func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Duration, received func(n int)) (time.Duration, error) {
 	w := c.in.waiter
 	c.Rest()

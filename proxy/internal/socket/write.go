@@ -25,11 +25,16 @@ func (c *Conn) Write(p []byte) {
 		return
 	}
 	for part := range slices.Chunk(p, largeOutput-tlsOverhead) {
-		c.gather(len(part) > maxRecord)
+		several := len(part) > maxRecord
+		if several {
+			c.gather(true)
+		}
 		if _, err := c.TLS.Write(part); err != nil { // which may be TLS's own
 			_ = c.fail(err)
 		}
-		c.gather(false)
+		if several {
+			c.gather(false)
+		}
 	}
 }
 

@@ -53,7 +53,7 @@ func (b *Batch) Deliver() {
 	}
 	for i := 0; i < len(b.events); i++ {
 		e := b.events[i]
-		b.events[i].handler = nil // so that a panic cannot deliver it twice
+		b.events[i] = event{} // so that a panic cannot deliver it twice
 		switch {
 		case e.handler == nil:
 		case e.closed:
@@ -69,7 +69,7 @@ func (b *Batch) Deliver() {
 			t.Do()
 		}
 	}
-	b.events, b.tasks = recycle(b.events), recycle(b.tasks)
+	b.events, b.tasks = b.events[:0], b.tasks[:0]
 }
 
 // Flush calls the handlers and writes to the sockets. It does not wait.
@@ -78,16 +78,7 @@ func (b *Batch) Flush() {
 		for i := 0; i < len(b.dirty); i++ {
 			b.dirty[i].Flush(b)
 		}
-		b.dirty = recycle(b.dirty)
+		clear(b.dirty)
+		b.dirty = b.dirty[:0]
 	}
-}
-
-// recycle empties a scratch slice, and drops it if a burst has made it too
-// large for every idle connection to keep.
-func recycle[T any](s []T) []T {
-	if cap(s) > 64 {
-		return nil
-	}
-	clear(s)
-	return s[:0]
 }

@@ -3,6 +3,7 @@ package stream
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/net/http/httpguts"
@@ -19,18 +20,8 @@ type Field struct {
 }
 
 // Is reports whether the field has this lower-case name.
-func (f *Field) Is(name string) bool { return len(f.Name) == len(name) && folds(f.Name, name) }
-
-func folds(s, lower string) bool {
-	if s == lower {
-		return true
-	}
-	for i := range len(lower) {
-		if Lower(s[i]) != lower[i] {
-			return false
-		}
-	}
-	return true
+func (f *Field) Is(name string) bool {
+	return len(f.Name) == len(name) && strings.EqualFold(f.Name, name)
 }
 
 // Lower returns c in lower case, if it is an ASCII letter.

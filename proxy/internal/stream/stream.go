@@ -45,7 +45,7 @@ type Rester interface{ Rest(resting bool) }
 // Handler receives what happens on a stream, and may change the heads and
 // fields that it is lent. OnSent, OnFault and OnClose may come from any
 // goroutine, so OnClose can overtake data that was already being delivered.
-// Each call names the stream that the handler was given, so a decorator names itself.
+// A backend's stream, or its decorator, names itself in each call, because a request may have several.
 type Handler interface {
 	// OnHead delivers a response's head, interim or final.
 	OnHead(b *Batch, s Stream, head *Head, end bool)
@@ -97,7 +97,6 @@ type Waiter interface {
 	// Offer reports whether the request has finished waiting.
 	Offer(Opener) bool
 	Fail(error)
+	// Retrying reports whether the request has been sent before. It is only for Wait to call.
+	Retrying() bool
 }
-
-// Retrier is a Waiter that can say, during Wait, whether it has been sent before.
-type Retrier interface{ Retrying() bool }

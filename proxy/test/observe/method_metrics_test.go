@@ -51,8 +51,9 @@ func TestOnlyAnsweredMethodsGetALabel(t *testing.T) {
 		rig.WantList(t, "labels", methodLabels(r), testkit.EchoMethod, testkit.EndlessMethod, testkit.FailMethod, "other")
 
 		// A method that is known counts its failures too.
+		call := peer.Open(testkit.CallFields(testkit.EchoMethod), false).Send(rig.Hello, false).WaitBody(len(rig.Hello))
 		r.Backend.Kill()
-		peer.Do(testkit.CallFields(testkit.EchoMethod), rig.Hello)
+		call.Wait()
 		r.WaitMetric(2, "method_requests_total", "method="+testkit.EchoMethod, "result=OK")
 		r.WaitMetric(1, "method_requests_total", "method="+testkit.EchoMethod, "result=Unavailable")
 		r.WaitMetric(3, "method_duration_seconds", "method="+testkit.EchoMethod)
