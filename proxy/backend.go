@@ -159,6 +159,7 @@ func (b *endpoint) open(ctx context.Context, route backend.Route, protocol strin
 	}
 	connecting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
+	route.Bulk = route.Bulk || protocol == "h2" // whose windows bound what the server queues
 	conn, err := backend.Dial(connecting, b.address.Network, b.address.Address, route)
 	if err != nil {
 		return nil, err

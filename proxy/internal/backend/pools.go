@@ -21,7 +21,7 @@ type Route struct {
 	Version, Cipher uint16
 	// Worker reads the client. It reads the backend too, so that no request changes threads.
 	Worker poll.Worker
-	// Bulk is for large uploads, which the small segments of other connections would slow.
+	// Bulk is for large uploads and for HTTP/2, which the small segments of other connections would slow.
 	Bulk bool
 }
 

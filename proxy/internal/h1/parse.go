@@ -14,8 +14,10 @@ import (
 )
 
 func cutLine(text string) (line, rest string) {
-	line, rest, _ = strings.Cut(text, "\n")
-	return strings.TrimSuffix(line, "\r"), rest
+	if end := strings.IndexByte(text, '\n'); end >= 0 {
+		text, rest = text[:end], text[end+1:]
+	}
+	return strings.TrimSuffix(text, "\r"), rest
 }
 
 // parseRequest fills in as much of head as it can, even if it fails.
@@ -154,14 +156,19 @@ func barredFromTrailers(f *stream.Field) bool { return slices.ContainsFunc(notTr
 
 // parseField removes space before the colon of a response, as section 5.1 has a proxy do.
 func parseField(line string, response bool) (stream.Field, error) {
-	name, value, found := strings.Cut(line, ":")
-	if response {
-		name = strings.TrimRight(name, " \t")
+	colon := 0
+	for colon < len(line) && httpguts.IsTokenRune(rune(line[colon])) {
+		colon++
 	}
+	name, rest := line[:colon], line[colon:]
+	if response && !strings.HasPrefix(rest, ":") {
+		rest = strings.TrimLeft(rest, " \t")
+	}
+	value, found := strings.CutPrefix(rest, ":")
 	switch {
 	case line != "" && (line[0] == ' ' || line[0] == '\t'):
 		return stream.Field{}, errFolded
-	case !found || !httpguts.ValidHeaderFieldName(name):
+	case !found || name == "":
 		return stream.Field{}, errName
 	case !stream.ValidValue(value):
 		return stream.Field{}, errValue

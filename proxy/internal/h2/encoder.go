@@ -111,9 +111,10 @@ func (e *encoder) appendField(p []byte, f *stream.Field) []byte {
 		}
 	}
 	p = appendText(append(p, kind), f.Name)
-	name := p[len(p)-len(f.Name):]
-	for i, c := range name {
-		name[i] = stream.Lower(c)
+	for i := range len(f.Name) {
+		if c := f.Name[i]; 'A' <= c && c <= 'Z' {
+			p[len(p)-len(f.Name)+i] = stream.Lower(c)
+		}
 	}
 	if e.huffman {
 		if n := int(hpack.HuffmanEncodeLength(f.Value)); n < len(f.Value) {

@@ -68,6 +68,12 @@ func (l *Link) noteTraffic(n int) {
 	}
 }
 
+func (l *Link) noteOutput(n int) {
+	l.charges.unanswered = 0
+	l.charges.unmeasured += n
+	l.noteTraffic(n)
+}
+
 // noteInput takes a read that nearly fills the small window, or a long run of
 // reads, for the start of a large body.
 func (l *Link) noteInput(n int) {

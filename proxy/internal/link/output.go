@@ -37,7 +37,8 @@ func (l *Link) Append(p []byte) {
 		l.send()
 	}
 	if large {
-		l.write(p)
+		l.noteOutput(len(p))
+		l.Sock.Write(p)
 	} else {
 		_, _ = l.Out.Write(p)
 	}
@@ -53,19 +54,13 @@ func (l *Link) Flush(b *stream.Batch) {
 
 func (l *Link) send() {
 	if len(l.Out.Bytes) > 0 {
-		l.write(l.Out.Bytes)
+		l.noteOutput(len(l.Out.Bytes))
+		l.Sock.Write(l.Out.Bytes)
 		l.Out.Free()
 	}
 }
 
-// write leaves a failure with the socket, where afterWrite finds it.
-func (l *Link) write(p []byte) {
-	l.noteTraffic(len(p))
-	l.charges.unanswered = 0
-	l.charges.unmeasured += len(p)
-	l.Sock.Write(p)
-}
-
+// afterWrite finds a failure, which a write leaves with the socket.
 func (l *Link) afterWrite(b *stream.Batch) {
 	switch err := l.Sock.Err(); {
 	case err != nil && l.role == Backend && !panics.Is(err):

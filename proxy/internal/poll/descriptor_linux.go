@@ -4,8 +4,10 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -77,7 +79,7 @@ func (d *descriptor) Receive(p []byte) (int, error) {
 	if d.closed {
 		return 0, net.ErrClosed
 	}
-	switch n, errno := transfer(unix.SYS_RECVFROM, uintptr(d.fd), p, 0); {
+	switch n, _, errno := transfer(unix.SYS_RECVFROM, uintptr(d.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0); {
 	case errno == syscall.EAGAIN:
 		return 0, ErrWouldBlock
 	case errno != 0:
@@ -85,7 +87,7 @@ func (d *descriptor) Receive(p []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	default:
-		return n, nil
+		return int(n), nil
 	}
 }
 
@@ -99,14 +101,14 @@ func (d *descriptor) Send(p []byte, corked bool) (int, error) {
 	if corked {
 		flags |= unix.MSG_MORE
 	}
-	n, errno := transfer(unix.SYS_SENDTO, uintptr(d.fd), p, flags)
-	if errno != 0 && errno != syscall.EAGAIN {
+	n, _, errno := transfer(unix.SYS_SENDTO, uintptr(d.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
+	if runtime.KeepAlive(p); errno != 0 && errno != syscall.EAGAIN {
 		return 0, &net.OpError{Op: "write", Net: "socket", Err: errno}
 	}
-	if n < len(p) {
+	if int(n) < len(p) {
 		d.attend()
 	}
-	return max(n, 0), nil
+	return max(int(n), 0), nil
 }
 
 func (d *descriptor) Full() (full bool) {

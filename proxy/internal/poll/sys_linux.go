@@ -14,11 +14,8 @@ import (
 // might. Telling it wakes the runtime's monitor thread after every idle spell,
 // which at low rates costs more than the relaying itself.
 
-// transfer is recvfrom or sendto, and p must not be empty. Tests make it fail.
-var transfer = func(call, fd uintptr, p []byte, flags uintptr) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
-	return int(n), errno
-}
+// transfer is for recvfrom and sendto, with memory from the heap. Tests make it fail.
+var transfer = syscall.RawSyscall6
 
 func pollOne(fd uintptr, events int16) int16 {
 	var now unix.Timespec

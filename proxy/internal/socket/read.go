@@ -90,7 +90,7 @@ func (c *Conn) ReadNow(wide bool) (more bool, err error) {
 	in.arrived, in.emptied = false, false
 	in.records.lend()
 	// TLS yields a record at a time, so it is asked until it has used up the bytes below it.
-	for in.err == nil && size < len(buffer) {
+	for in.err == nil && size < len(buffer) && (c.Secure() || !in.emptied) {
 		n, err := from.Read(buffer[size:])
 		if size += n; poll.WouldBlock(err) {
 			break

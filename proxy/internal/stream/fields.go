@@ -20,8 +20,10 @@ type Field struct {
 }
 
 // Is reports whether the field has this lower-case name.
-func (f *Field) Is(name string) bool {
-	return len(f.Name) == len(name) && strings.EqualFold(f.Name, name)
+func (f *Field) Is(name string) bool { return len(f.Name) == len(name) && folds(f.Name, name) }
+
+func folds(s, lower string) bool {
+	return s == lower || Lower(s[0]) == lower[0] && strings.EqualFold(s, lower)
 }
 
 // Lower returns c in lower case, if it is an ASCII letter.

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"slices"
 	"sync"
 	"unsafe"
 
@@ -126,18 +125,21 @@ func (h *Head) Footprint() int {
 // Clone returns a head that owns all its strings, to be kept until Free.
 func (h *Head) Clone() *Head {
 	c := NewHead(h.Version)
-	c.Spare(h.lineSize() + h.Fields.Size() - len(h.Fields)*fieldOverhead)
-	c.Method, c.Scheme, c.Authority, c.Target = c.copy(h.Method), c.copy(h.Scheme), c.copy(h.Authority), c.copy(h.Target)
-	c.Status, c.Phrase, c.Upgrade, c.Length = h.Status, c.copy(h.Phrase), c.copy(h.Upgrade), h.Length
-	c.Fields = slices.Grow(c.Fields, len(h.Fields))[:len(h.Fields)]
-	for i := range h.Fields {
-		f := &h.Fields[i]
-		c.Fields[i] = Field{c.copy(f.Name), c.copy(f.Value), f.Sensitive}
+	text := c.Spare(h.lineSize() + h.Fields.Size() - len(h.Fields)*fieldOverhead)
+	own := func(s string) string {
+		text = append(text, s...)
+		return Lend(text[len(text)-len(s):])
 	}
+	c.Method, c.Scheme, c.Authority, c.Target = own(h.Method), own(h.Scheme), own(h.Authority), own(h.Target)
+	c.Status, c.Phrase, c.Upgrade, c.Length = h.Status, own(h.Phrase), own(h.Upgrade), h.Length
+	c.Fields = append(c.Fields, h.Fields...)
+	for i := range c.Fields {
+		f := &c.Fields[i]
+		f.Name, f.Value = own(f.Name), own(f.Value)
+	}
+	c.Own(text)
 	return c
 }
-
-func (h *Head) copy(s string) string { return h.Own(append(h.text[len(h.text):], s...)) }
 
 // Clone returns a head that owns a copy of f, and holds nothing else.
 func (f Fields) Clone() *Head { return (&Head{Fields: f}).Clone() }
