@@ -8,7 +8,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
-	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
 type Config struct {
@@ -21,36 +20,8 @@ type Config struct {
 	Leaving func()
 }
 
-// guard makes a panic on a pool's goroutine the error of one request.
-func (c *Config) guard(f func()) error {
-	crash := panics.Guard(f)
-	if crash != nil {
-		c.Ended(crash, false)
-	}
-	return crash
+// dial makes a panic the error of one request.
+func (c *Config) dial(ctx context.Context) (_ *socket.Conn, err error) {
+	defer panics.Catch(func(crash error) { c.Ended(crash, false); err = crash })
+	return c.Dial(ctx)
 }
-
-func (c *Config) dial(ctx context.Context) (sock *socket.Conn, err error) {
-	if crash := c.guard(func() { sock, err = c.Dial(ctx) }); crash != nil {
-		return nil, crash
-	}
-	return sock, err
-}
-
-// waiter is a request in either pool's line.
-type waiter struct {
-	request stream.Waiter
-	config  *Config
-}
-
-// offer calls spoil after a panic, which may have left half a request on conn.
-func (w waiter) offer(conn stream.Opener, spoil func()) (done bool) {
-	if crash := w.config.guard(func() { done = w.request.Offer(conn) }); crash != nil {
-		spoil()
-		w.Fail(crash)
-		return true
-	}
-	return done
-}
-
-func (w waiter) Fail(err error) { _ = w.config.guard(func() { w.request.Fail(err) }) }

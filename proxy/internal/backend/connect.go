@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,16 +16,10 @@ import (
 // as long as it kept streams waiting.
 const declinePeriod = 5 * time.Second
 
-// connectPool has HTTP/2 connections for Connect's streams, which need them for
+// newConnectPool has HTTP/2 connections for Connect's streams, which need them for
 // full duplex. They are not the gRPC pool's, which cmux has given to a gRPC server.
-type connectPool struct {
-	*H2C
-	declinedUntil atomic.Pointer[time.Time]
-}
-
-func newConnectPool(config Config) *connectPool {
-	p, sounded := new(connectPool), config
-	p.declinedUntil.Store(new(time.Time))
+func newConnectPool(config Config) (p *H2C) {
+	sounded := config
 	sounded.Dial = func(ctx context.Context) (*socket.Conn, error) {
 		began := time.Now()
 		err := soundOut(ctx, config)
@@ -38,8 +31,7 @@ func newConnectPool(config Config) *connectPool {
 		}
 		return nil, err
 	}
-	p.H2C = NewH2C(sounded)
-	return p
+	return NewH2C(sounded)
 }
 
 // soundOut learns whether the server takes Connect over HTTP/2, from requests that
@@ -76,12 +68,15 @@ func soundOut(ctx context.Context, config Config) error {
 	return nil
 }
 
-func (p *connectPool) declined() bool { return time.Now().Before(*p.declinedUntil.Load()) }
+func (p *H2C) declined() bool {
+	until := p.declinedUntil.Load()
+	return until != nil && time.Now().Before(*until)
+}
 
 // preference tries one pool before another. A stream moves on only while it is
 // unsent, so none runs twice.
 type preference struct {
-	first *connectPool
+	first *H2C
 	next  stream.Pool
 }
 

@@ -2,6 +2,8 @@ package backend
 
 import (
 	"context"
+	"sync/atomic"
+	"time"
 
 	"github.com/splitproxy/splitproxy/pool"
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
@@ -14,14 +16,14 @@ import (
 // primePath is a method that no backend implements.
 const primePath = "/splitproxy.Pool/Prime"
 
-// H2C is the pool for gRPC.
+// H2C is a pool for gRPC, or for Connect.
 type H2C struct {
-	conns  *pool.H2C[h2cConn]
-	config Config
+	conns         *pool.H2C[h2cConn]
+	declinedUntil atomic.Pointer[time.Time] // for Connect
 }
 
 func NewH2C(config Config) *H2C {
-	p := &H2C{config: config}
+	p := new(H2C)
 	p.conns = pool.NewH2C(func(ctx context.Context) (h2cConn, error) {
 		sock, err := config.dial(ctx)
 		if err != nil {
@@ -50,17 +52,15 @@ func (p *H2C) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.
 }
 
 func (p *H2C) Wait(w stream.Waiter) (leave func(), err error) {
-	return p.conns.Wait(h2cWaiter{waiter{w, &p.config}, p})
+	return p.conns.Wait(h2cWaiter{w, p})
 }
 
-func (p *H2C) Close() { p.conns.Close() }
-
 type h2cWaiter struct {
-	waiter
+	stream.Waiter
 	pool *H2C
 }
 
-func (w h2cWaiter) Offer(conn h2cConn) bool { return w.offer(conn, conn.Close) }
+func (w h2cWaiter) Offer(conn h2cConn) bool { return w.Waiter.Offer(conn) }
 
 // Fail first tries a server that has stopped accepting, but not yet serving.
 func (w h2cWaiter) Fail(err error) {
@@ -69,7 +69,7 @@ func (w h2cWaiter) Fail(err error) {
 		return w.Offer(conn)
 	})
 	if !served {
-		w.waiter.Fail(err)
+		w.Waiter.Fail(err)
 	}
 }
 

@@ -14,14 +14,13 @@ import (
 // HTTP1 is the pool for web requests. They reach it through a lease.
 type HTTP1 struct {
 	conns  *pool.HTTP1[*h1.Conn]
-	config Config
 	cancel context.CancelFunc
 	lent   atomic.Int32
 }
 
 func NewHTTP1(config Config) *HTTP1 {
 	running, cancel := context.WithCancel(context.Background())
-	p := &HTTP1{config: config, cancel: cancel}
+	p := &HTTP1{cancel: cancel}
 	p.conns = pool.NewHTTP1(func(ctx context.Context) (*h1.Conn, error) {
 		sock, err := config.dial(ctx)
 		if err != nil {
@@ -106,32 +105,33 @@ func (s *lease) lenderFor(head *stream.Head) h1.Lender {
 // reuse returns nil if the backend has just closed the connection. To find out
 // costs a system call, which a busy pool saves on requests that have a retry:
 // its connections are seldom idle for long enough to be closed.
-func (s *lease) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end bool, handler stream.Handler, lender h1.Lender) *h1.Stream {
+func (s *lease) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end bool, handler stream.Handler, lender h1.Lender) (opened stream.Stream) {
 	if head.Repeatable() && s.pool.lent.Load() >= busyPool || conn.Quiet() {
-		if opened, err := conn.Open(b, head, end, handler, lender); err == nil {
-			s.pool.lent.Add(1)
-			return opened
-		}
+		opened = conn.Open(b, head, end, handler, lender)
 	}
-	s.pool.conns.Discard(conn)
-	return nil
+	if opened == nil {
+		s.pool.conns.Discard(conn)
+	} else {
+		s.pool.lent.Add(1)
+	}
+	return opened
 }
 
 func (s *lease) Wait(w stream.Waiter) (leave func(), err error) {
 	if w.Retrying() {
-		return s.pool.conns.WaitForNew(http1Waiter{waiter{w, &s.pool.config}, s})
+		return s.pool.conns.WaitForNew(http1Waiter{w, s})
 	}
-	return s.pool.conns.Wait(http1Waiter{waiter{w, &s.pool.config}, s})
+	return s.pool.conns.Wait(http1Waiter{w, s})
 }
 
 type http1Waiter struct {
-	waiter
+	stream.Waiter
 	lease *lease
 }
 
 func (w http1Waiter) Offer(conn *h1.Conn) bool {
 	offered := &offeredConn{lease: w.lease, conn: conn}
-	done := w.offer(offered, func() { _ = conn.Close() })
+	done := w.Waiter.Offer(offered)
 	if done && !offered.lent {
 		w.lease.pool.conns.Put(conn)
 	}
@@ -145,9 +145,9 @@ type offeredConn struct {
 }
 
 func (o *offeredConn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
-	opened, err := o.conn.Open(b, head, end, handler, o.lease.lenderFor(head))
-	if o.lent = err == nil; !o.lent {
-		return nil, err
+	opened := o.conn.Open(b, head, end, handler, o.lease.lenderFor(head))
+	if o.lent = opened != nil; !o.lent {
+		return nil, stream.ErrNoRoom
 	}
 	o.lease.pool.lent.Add(1)
 	return opened, nil

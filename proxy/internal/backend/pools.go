@@ -41,9 +41,8 @@ type Pools struct {
 }
 
 type pair struct {
-	h2c     *H2C
-	http1   *HTTP1
-	connect []*connectPool // one for each backend, in the order to try them
+	http1 *HTTP1
+	h2c   []*H2C // for gRPC, and then for Connect at each backend, in the order to try them
 }
 
 func NewPools(configure func(Route) (grpc, web Config, connect []Config)) *Pools {
@@ -60,9 +59,9 @@ func (p *Pools) pair(route Route) *pair {
 		return found
 	}
 	grpc, web, connect := p.configure(route)
-	made := &pair{h2c: NewH2C(grpc), http1: NewHTTP1(web)}
+	made := &pair{h2c: []*H2C{NewH2C(grpc)}, http1: NewHTTP1(web)}
 	for _, config := range connect {
-		made.connect = append(made.connect, newConnectPool(config))
+		made.h2c = append(made.h2c, newConnectPool(config))
 	}
 	if p.pairs[route] = made; p.closed {
 		made.close()
@@ -78,9 +77,9 @@ func (p *Pools) all() []*pair {
 
 func (p *Pools) Len() (h2c, http1 int) {
 	for _, pair := range p.all() {
-		h2c, http1 = h2c+pair.h2c.conns.Len(), http1+pair.http1.conns.Len()
-		for _, connect := range pair.connect {
-			h2c += connect.conns.Len()
+		http1 += pair.http1.conns.Len()
+		for _, pool := range pair.h2c {
+			h2c += pool.conns.Len()
 		}
 	}
 	return h2c, http1
@@ -105,10 +104,9 @@ func (p *Pools) Close() {
 }
 
 func (p *pair) close() {
-	p.h2c.Close()
 	p.http1.Close()
-	for _, connect := range p.connect {
-		connect.Close()
+	for _, pool := range p.h2c {
+		pool.conns.Close()
 	}
 }
 
@@ -125,7 +123,7 @@ func (p *Pools) NewSession(route Route) *Session {
 	return &Session{pools: p, route: route, pair: pair, web: lease{pool: pair.http1}}
 }
 
-func (s *Session) GRPC() stream.Pool { return s.pair.h2c }
+func (s *Session) GRPC() stream.Pool { return s.pair.h2c[0] }
 
 // Web keeps a large upload that depends on a sign-in with its connection.
 func (s *Session) Web(head *stream.Head) stream.Pool {
@@ -143,7 +141,7 @@ func (s *Session) Web(head *stream.Head) stream.Pool {
 func (s *Session) Connect(head *stream.Head) stream.Pool {
 	var pool stream.Pool = &s.web
 	if !signsIn(head) {
-		for _, first := range slices.Backward(s.pair.connect) {
+		for _, first := range slices.Backward(s.pair.h2c[1:]) {
 			pool = preference{first, pool}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
+	"io"
 	"slices"
 	"testing"
 	"time"
@@ -30,7 +31,7 @@ func decodeText(text []byte, size int) (decoded []byte, err error) {
 		}
 	}
 	if !decoder.Between() {
-		return decoded, ErrText
+		return decoded, io.ErrUnexpectedEOF
 	}
 	return decoded, nil
 }

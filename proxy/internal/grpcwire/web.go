@@ -2,13 +2,10 @@ package grpcwire
 
 import (
 	"encoding/base64"
-	"errors"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 )
-
-var ErrText = errors.New("the body is not valid base64")
 
 // TextDecoder decodes a gRPC-Web text body. Its sender pads at every flush, so
 // padding may stand anywhere, which base64.NewDecoder does not allow.
@@ -31,7 +28,7 @@ func (d *TextDecoder) Append(dst, text []byte) ([]byte, error) {
 		var decoded [3]byte
 		n, err := base64.StdEncoding.Decode(decoded[:], d.quantum[:])
 		if err != nil {
-			return dst, ErrText
+			return dst, err
 		}
 		dst = append(dst, decoded[:n]...)
 	}

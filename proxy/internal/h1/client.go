@@ -61,8 +61,8 @@ func (o *offer) drop() {
 // asks the socket, because the reader may not have had its turn yet.
 func (c *Conn) Quiet() bool { return c.link.Sock.Quiet() }
 
-// Open sends a request's head. It fails with stream.ErrNoRoom if the connection has ended.
-func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler, lender Lender) (*Stream, error) {
+// Open sends a request's head. It returns nil if the connection has ended.
+func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler, lender Lender) (opened stream.Stream) {
 	length := head.Length
 	if end {
 		length = 0
@@ -79,20 +79,15 @@ func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream
 		s.offer = &offer{protocols: strings.Clone(head.Upgrade), overHTTP2: head.Method == http.MethodConnect, earlyEnd: end}
 		s.offer.held.Open(l.Budget, budget.Queued, l)
 	}
-	opened := false
 	l.Locked(func() {
-		if l.Stopped() {
-			return
+		if !l.Stopped() {
+			l.Out.Grow(head.Size() + framingRoom)
+			l.Out.Bytes = appendRequest(l.Out.Bytes, head, length)
+			l.Wrote(b)
+			c.current, opened = s, s
 		}
-		l.Out.Grow(head.Size() + framingRoom)
-		l.Out.Bytes = appendRequest(l.Out.Bytes, head, length)
-		l.Wrote(b)
-		c.current, opened = s, true
 	})
-	if !opened {
-		return nil, stream.ErrNoRoom
-	}
-	return s, nil
+	return opened
 }
 
 func (c *Conn) readResponse(in []byte) (int, error) {

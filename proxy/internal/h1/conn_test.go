@@ -55,8 +55,8 @@ func ask(t *testing.T, request *stream.Head, m *message) *net.TCPConn {
 	t.Helper()
 	conn, backend := connect(t, NewClient)
 	var b stream.Batch
-	if _, err := conn.Open(&b, request, request.Upgrade == "", m, m); err != nil {
-		t.Fatal(err)
+	if conn.Open(&b, request, request.Upgrade == "", m, m) == nil {
+		t.Fatal("the connection has ended")
 	}
 	b.Flush()
 	return backend

@@ -51,9 +51,9 @@ func checkRequest(t *testing.T, m *message) {
 	play(t, backend, func(sock *socket.Conn, funds *budget.Budget) starter {
 		var b stream.Batch
 		conn, reply := NewClient(sock, funds), newMessage(nil)
-		s, err := conn.Open(&b, head, m.empty(), reply, reply)
-		if err != nil {
-			t.Fatal(err)
+		s := conn.Open(&b, head, m.empty(), reply, reply)
+		if s == nil {
+			t.Fatal("the connection has ended")
 		}
 		if !m.empty() {
 			m.replay(&b, s)

@@ -39,7 +39,7 @@ func appendRequest(p []byte, head *stream.Head, length int64) []byte {
 		p = appendLength(p, "Content-Length", length)
 	}
 	if head.Method == http.MethodConnect {
-		p = appendLine(p, "Sec-WebSocket-Key", newWebSocketKey())
+		p = appendLine(p, "Sec-WebSocket-Key", base64.StdEncoding.EncodeToString([]byte(rand.Text()[:16])))
 	}
 	return append(appendUpgrade(p, head), crlf...)
 }
@@ -47,12 +47,6 @@ func appendRequest(p []byte, head *stream.Head, length int64) []byte {
 // withoutContent are the methods that need no length, by RFC 9110 section 8.6. For any
 // other, some servers would answer 411.
 var withoutContent = []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodDelete}
-
-func newWebSocketKey() string {
-	var nonce [16]byte
-	_, _ = rand.Read(nonce[:])
-	return base64.StdEncoding.EncodeToString(nonce[:])
-}
 
 // appendResponse writes a head that states length, unless that is negative.
 func appendResponse(p []byte, head *stream.Head, length int64, chunked, last bool) []byte {

@@ -52,8 +52,8 @@ func readResponse(t *testing.T, peer *script, request *stream.Head) *message {
 	play(t, peer, func(sock *socket.Conn, funds *budget.Budget) starter {
 		var b stream.Batch
 		conn := NewClient(sock, funds)
-		if _, err := conn.Open(&b, request, request.Length == 0 && request.Upgrade == "", m, m); err != nil {
-			t.Fatal(err)
+		if conn.Open(&b, request, request.Length == 0 && request.Upgrade == "", m, m) == nil {
+			t.Fatal("the connection has ended")
 		}
 		b.Flush()
 		return conn

@@ -25,13 +25,12 @@ type Client struct {
 // client is the state that only the client role has. It is under the link's lock.
 type client struct {
 	Client
-	settled    chan struct{} // closed once the peer's settings can be trusted
-	warming    bool          // settled is still open
-	settleErr  error
-	narrowed   bool // the backend has been told to use narrowWindow
-	backlogged bool // too much to take new streams
-	pings      pings
-	notice     notice
+	settled   chan struct{} // closed once the peer's settings can be trusted
+	warming   bool          // settled is still open
+	settleErr error
+	narrowed  bool // the backend has been told to use narrowWindow
+	pings     pings
+	notice    notice
 }
 
 // NewClient begins a connection to a backend. It does not wait for SETTINGS,

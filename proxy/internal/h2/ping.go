@@ -22,12 +22,6 @@ type pings struct {
 	requested      time.Duration // when we first wrote after the last read, or zero
 }
 
-func (p *pings) noteRequest() {
-	if p.requested == 0 {
-		p.requested = poll.Now()
-	}
-}
-
 func (c *Conn) notePing() {
 	if c.client == nil {
 		return

@@ -139,11 +139,8 @@ func (s *Stream) writeData(b *stream.Batch, p []byte, end bool) {
 		if len(p) == 0 && end {
 			s.sendData(b, nil, true)
 		}
-		for len(p) > 0 {
+		for len(p) > 0 && s.sendable() > 0 {
 			n := min(len(p), s.sendable())
-			if n == 0 {
-				break
-			}
 			s.sendData(b, p[:n], end && n == len(p))
 			p = p[n:]
 		}

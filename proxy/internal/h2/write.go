@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
@@ -14,10 +15,7 @@ import (
 
 func (c *Conn) OnWrite(b *stream.Batch) {
 	c.sendQueued(b)
-	if c.client != nil && c.client.backlogged != (c.link.Sock.Backlog() > maxBacklog) {
-		c.client.backlogged = !c.client.backlogged
-		c.client.Room()
-	}
+	c.mayHaveRoom() // if its backlog has left
 }
 
 // OnProgress implements link.Codec. A stream that waits for its turn learns of it
@@ -171,7 +169,7 @@ func (c *Conn) updateConnWindow(b *stream.Batch) {
 
 // noteWork follows each frame of ours that carries a message.
 func (c *Conn) noteWork() {
-	if c.flood.frames = 0; c.client != nil {
-		c.client.pings.noteRequest()
+	if c.flood.frames = 0; c.client != nil && c.client.pings.requested == 0 {
+		c.client.pings.requested = poll.Now()
 	}
 }

@@ -103,7 +103,7 @@ func (l *Link) close() (over bool) {
 // finish ends the streams, and sends the last bytes.
 func (l *Link) finish() {
 	t := &l.turn
-	t.plan, t.closing.began, t.closing.moved = Read, t.now, t.now
+	t.plan, t.closing = Read, closing{began: t.now, moved: t.now, heard: t.now}
 	l.ClearAlarm()
 	l.Locked(func() {
 		if l.cause = cmp.Or(l.cause, t.err); l.codec != nil {
@@ -112,7 +112,7 @@ func (l *Link) finish() {
 			}
 		}
 	})
-	l.flush(l.Batch)
+	l.Batch.Run((*stream.Batch).Deliver, l.crashed)
 	l.Locked(l.send)
 	l.Sock.Discard(len(l.Sock.Buffered()))
 	if l.HoldInput(0, false); l.Linger > 0 {
@@ -139,7 +139,7 @@ func (l *Link) lingers() (waits bool) {
 		pause /= 10
 	}
 	switch {
-	case l.turn.shut || sock.Err() != nil:
+	case l.turn.shut || sock.Err() != nil || panics.Is(l.turn.err):
 	case l.Linger == 0:
 		waits, pause = undelivered > 0 && !sock.Direct() && now-c.began < lastWriteTimeout, lastWriteTimeout
 	case undelivered > 0:

@@ -136,17 +136,11 @@ func (l *Link) unlock() {
 // Act is Locked for a goroutine that has no Batch of its own.
 func (l *Link) Act(f func(*stream.Batch)) {
 	b := batches.Get().(*stream.Batch)
-	l.Locked(func() { f(b) })
-	l.flush(b)
-	batches.Put(b)
+	defer batches.Put(b)
+	b.Run(func(*stream.Batch) { l.Locked(func() { f(b) }) }, l.crashed)
 }
 
-// flush empties b even if handlers panic, because other links wait for it.
-func (l *Link) flush(b *stream.Batch) {
-	for crash := panics.Guard(b.Flush); crash != nil; crash = panics.Guard(b.Flush) {
-		l.Locked(func() { l.Stop(crash) })
-	}
-}
+func (l *Link) crashed(_ *stream.Batch, crash error) { l.Locked(func() { l.Stop(crash) }) }
 
 // Stop has the reader end the link. The first cause stands, unless a panic follows
 // it. This and the methods below are called under the lock.

@@ -201,7 +201,7 @@ func (l *Link) Detach(f func() error) error {
 
 func (l *Link) runDetached() {
 	t := &l.turn
-	l.flush(l.Batch)
+	l.Batch.Run((*stream.Batch).Deliver, l.crashed)
 	l.fail(panics.Guard(func() { t.err = t.detached() }))
 	t.detached = nil
 	l.Sock.Drive(l)

@@ -13,13 +13,6 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-// opener makes a call of each attempt.
-type opener struct {
-	path     *Path
-	onward   stream.Opener
-	deadline time.Time // or zero for never
-}
-
 // call stands between the relay and a backend's stream. Heads pass at once, and
 // bodies wait in it for grpc-proxy.
 type call struct {
@@ -32,19 +25,19 @@ type call struct {
 	page                bool // the response is not gRPC, and passes unread
 }
 
-func (o opener) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (_ stream.Stream, err error) {
-	if !o.deadline.IsZero() {
-		head.Fields.Find("grpc-timeout").Value = grpcwire.FormatTimeout(time.Until(o.deadline))
+func (p pool) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (_ stream.Stream, err error) {
+	if !p.deadline.IsZero() {
+		head.Fields.Find("grpc-timeout").Value = grpcwire.FormatTimeout(time.Until(p.deadline))
 	}
-	c := &call{Handler: handler, path: o.path}
+	c := &call{Handler: handler, path: p.path}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.requests.open(c, o.path.Observer.RequestMessages)
-	c.responses.open(c, o.path.Observer.ResponseMessages)
+	c.requests.open(c, p.path.Observer.RequestMessages)
+	c.responses.open(c, p.path.Observer.ResponseMessages)
 	c.requests.gzip, c.requests.ended = head.Fields.Get("grpc-encoding") == "gzip", end
-	if c.Stream, err = o.onward.Open(b, head, end, c); err != nil {
+	if c.Stream, err = p.onward.Open(b, head, end, c); err != nil {
 		return nil, err
 	}
-	go c.serve(o.deadline)
+	go c.serve(p.deadline)
 	return c, nil
 }
 
@@ -74,22 +67,19 @@ func (c *call) serve(deadline time.Time) {
 
 // guard makes a refusal or a panic the end of this call. grpc-proxy's goroutines recover from none.
 func (c *call) guard(step func() error) (err error) {
-	if crash := panics.Guard(func() { err = step() }); crash != nil {
-		c.path.Observer.Ended("grpc-proxy", crash)
-		err = fault.Crashed
-	}
+	defer panics.Catch(func(crash error) { c.crashed(nil, crash); err = crash })
+	err = step()
 	if refusal, ok := errors.AsType[*fault.Fault](err); ok {
 		c.cancel(refusal)
 	}
 	return err
 }
 
-// act empties its batch even if handlers panic, because connections wait for it.
-func (c *call) act(f func(*stream.Batch)) {
-	var b stream.Batch
-	_ = c.guard(func() error { f(&b); return nil })
-	for c.guard(func() error { b.Flush(); return nil }) != nil {
-	}
+func (c *call) act(f func(*stream.Batch)) { new(stream.Batch).Run(f, c.crashed) }
+
+func (c *call) crashed(_ *stream.Batch, crash error) {
+	c.path.Observer.Ended("grpc-proxy", crash)
+	c.cancel(fault.Crashed)
 }
 
 // These are the relay's calls.

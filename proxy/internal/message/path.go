@@ -45,11 +45,11 @@ func (p *Path) Toward(onward stream.Pool, head *stream.Head) (stream.Pool, *faul
 		return nil, &fault.Fault{Status: http.StatusNotImplemented, Code: codes.Unimplemented, Cause: cause}
 	}
 	offerMeasurable(head)
-	way := opener{path: p, onward: onward}
+	way := pool{path: p, onward: onward}
 	if timeout := grpcwire.Timeout(head.Fields.Get("grpc-timeout")); timeout != grpcwire.Never {
 		way.deadline = time.Now().Add(timeout)
 	}
-	return pool{way, onward}, nil
+	return way, nil
 }
 
 func measurable(encoding string) bool {
@@ -67,21 +67,22 @@ func offerMeasurable(head *stream.Head) {
 	}
 }
 
+// pool makes a call of each attempt.
 type pool struct {
-	opener
-	inner stream.Pool
+	path     *Path
+	onward   stream.Opener // a pool, or a connection that it offers
+	deadline time.Time     // or zero for never
 }
 
 func (p pool) Wait(w stream.Waiter) (leave func(), err error) {
-	return p.inner.Wait(waiter{w, p.opener})
+	return p.onward.(stream.Pool).Wait(waiter{w, p})
 }
 
 type waiter struct {
 	stream.Waiter
-	way opener
+	pool pool
 }
 
 func (w waiter) Offer(conn stream.Opener) bool {
-	w.way.onward = conn
-	return w.Waiter.Offer(w.way)
+	return w.Waiter.Offer(pool{w.pool.path, conn, w.pool.deadline})
 }

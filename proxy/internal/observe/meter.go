@@ -85,7 +85,7 @@ func (o *Observer) Begin(client *origin.Client, protocol Protocol, head *stream.
 	if byMethod := o.methods != nil && protocol <= GRPCWeb; byMethod || o.access != nil {
 		r.detail = new(detail)
 		if byMethod {
-			r.detail.method = methodName(head.Target)
+			r.detail.method = clip(head.Target, maxLoggedPath) // which is longer than any name that gets a label
 		}
 		if o.access != nil {
 			r.detail.line.fill(client, head)

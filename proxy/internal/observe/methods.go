@@ -2,7 +2,6 @@ package observe
 
 import (
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -33,13 +32,6 @@ func (o *Observer) newMethods() *methods {
 		durations: o.histograms("method_duration_seconds", "Time from a call's headers to its status, by method.", "method"),
 		known:     make(map[string]bool),
 	}
-}
-
-func methodName(target string) string {
-	if len(target) > maxLoggedPath {
-		return otherMethod
-	}
-	return strings.Clone(target)
 }
 
 func (m *methods) record(name string, e Ending, elapsed time.Duration) {

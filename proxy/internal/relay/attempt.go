@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/splitproxy/splitproxy/proxy/internal/fault"
-	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -104,6 +103,7 @@ func (x *exchange) retry(b *stream.Batch) bool {
 func (x *exchange) Retrying() bool { return x.attempts > 0 }
 
 func (x *exchange) Offer(conn stream.Opener) (done bool) {
+	done = true // after a panic too, which may have followed the send
 	x.interrupt(func(b *stream.Batch) {
 		if done = x.leave == nil || x.send(b, conn); done {
 			x.stopWaiting()
@@ -126,7 +126,6 @@ func (x *exchange) Fail(err error) {
 
 // Evict implements budget.Owner, for a request that has yet to be sent.
 func (x *exchange) Evict() {
-	defer panics.Catch(func(crash error) { x.relay.Observer.Ended("client", crash) })
 	x.interrupt(func(b *stream.Batch) {
 		if x.leave != nil {
 			x.fail(b, fault.BufferBudget)
@@ -146,13 +145,17 @@ func (c *retryCopy) Evict() {
 	})
 }
 
-// interrupt acts on the exchange from a goroutine that is no connection's reader.
+// interrupt acts on the exchange from a goroutine that is no connection's reader. A
+// panic breaks the client's stream, whose close ends the rest.
 func (x *exchange) interrupt(act func(*stream.Batch)) {
-	var b stream.Batch
-	defer b.Flush()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	act(&b)
+	new(stream.Batch).Run(func(b *stream.Batch) {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		act(b)
+	}, func(b *stream.Batch, crash error) {
+		x.relay.Observer.Ended("client", crash)
+		x.client.Reset(b, stream.Broken)
+	})
 }
 
 func (x *exchange) stopWaiting() {

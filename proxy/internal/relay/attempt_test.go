@@ -170,3 +170,20 @@ func TestWhatMayHaveRunIsNotSentAgain(t *testing.T) {
 		client.want("200 grpc-status 14 end")
 	})
 }
+
+type faultyPool struct{ stream.Pool }
+
+func (faultyPool) Open(*stream.Batch, *stream.Head, bool, stream.Handler) (stream.Stream, error) {
+	panic("on a dial's goroutine")
+}
+
+func TestAPanicInAnOfferBreaksOneRequest(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.pool.err = stream.ErrNoRoom
+		client := f.start(f.web, "POST /")
+		if !f.pool.waiting[0].Offer(faultyPool{}) {
+			t.Error("the request would be offered another connection")
+		}
+		client.want("reset broken")
+	})
+}

@@ -1,5 +1,7 @@
 package stream
 
+import "github.com/splitproxy/splitproxy/proxy/internal/panics"
+
 // Batch collects the consequences of one goroutine's writes: handlers to call
 // and connections to flush. So one system call carries all that one read brought
 // in. Whoever writes to a connection first flushes it for all who follow, so a
@@ -80,5 +82,13 @@ func (b *Batch) Flush() {
 		}
 		clear(b.dirty)
 		b.dirty = b.dirty[:0]
+	}
+}
+
+// Run calls f and then Flush. It empties the batch even if either panics, because
+// connections wait for that, and tells crashed of each panic.
+func (b *Batch) Run(f func(*Batch), crashed func(*Batch, error)) {
+	for crash := panics.Guard(func() { f(b); b.Flush() }); crash != nil; crash = panics.Guard(b.Flush) {
+		crashed(b, crash)
 	}
 }

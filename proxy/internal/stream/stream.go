@@ -92,7 +92,7 @@ type Pool interface {
 	Wait(w Waiter) (leave func(), err error)
 }
 
-// Waiter is a request that found no room. Its methods must not wait.
+// Waiter is a request that found no room. Its methods must neither wait nor panic.
 type Waiter interface {
 	// Offer reports whether the request has finished waiting.
 	Offer(Opener) bool
