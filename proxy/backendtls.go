@@ -34,26 +34,19 @@ func newBackendTLS(config Config, at address.Backend) *backendTLS {
 // offering returns a config with one protocol only: given the choice, Argo CD
 // takes HTTP/1.1 for gRPC too.
 func (b *backendTLS) offering(protocol string) *tls.Config {
-	source, sessions := b.current()
-	config := cmp.Or(source.Clone(), &tls.Config{})
-	config.DynamicRecordSizingDisabled = true
-	config.ServerName = cmp.Or(config.ServerName, b.host)
-	config.InsecureSkipVerify = config.InsecureSkipVerify || b.trusted && config.RootCAs == nil
-	config.NextProtos = []string{protocol}
-	if config.ClientSessionCache == nil {
-		config.ClientSessionCache = sessions
-	}
-	if protocol == "h2" {
-		config.CipherSuites = fitForHTTP2(config.CipherSuites)
-	}
-	return config
-}
-
-func (b *backendTLS) current() (*tls.Config, tls.ClientSessionCache) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if source := b.source(); source != b.last || b.sessions == nil {
 		b.last, b.sessions = source, tls.NewLRUClientSessionCache(1) // it keeps one for each server name
 	}
-	return b.last, b.sessions
+	config := cmp.Or(b.last.Clone(), &tls.Config{})
+	config.DynamicRecordSizingDisabled = true
+	config.ServerName = cmp.Or(config.ServerName, b.host)
+	config.InsecureSkipVerify = config.InsecureSkipVerify || b.trusted && config.RootCAs == nil
+	config.NextProtos = []string{protocol}
+	config.ClientSessionCache = cmp.Or(config.ClientSessionCache, b.sessions)
+	if protocol == "h2" {
+		config.CipherSuites = fitForHTTP2(config.CipherSuites)
+	}
+	return config
 }

@@ -49,7 +49,7 @@ func (p *Proxy) openPaths() {
 	}
 	if p.config.MessageMode {
 		paths.messages = &message.Path{
-			MaxSize: p.limits.MaxMessageSize, Messages: budget.NewReserve(p.limits.MessageBudget), Buffers: p.budget, Observer: p.observer,
+			MaxSize: p.limits.MaxMessageSize, Messages: budget.New(p.limits.MessageBudget), Buffers: p.budget, Observer: p.observer,
 		}
 	}
 }

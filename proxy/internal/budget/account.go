@@ -43,6 +43,29 @@ func (a *Account) Take(n, quarters int) bool {
 	return true
 }
 
+// tenure is how long a claim is safe from those that come after it.
+const tenure = time.Second
+
+// Claim is Set for bytes that are asked for before they are held. If they do not fit,
+// they displace claims past their tenure, oldest first, and failing that are refused.
+// So a burst costs only the latecomers, and peers that stall lock nobody out.
+func (a *Account) Claim(n int) bool {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.held.Load()+int64(n)-int64(a.held) > b.limit {
+		oldest := b.victim()
+		if oldest == nil || oldest == a || time.Since(b.epoch)-oldest.since < tenure {
+			return false
+		}
+		oldest.set(0)
+		go oldest.owner.Evict() // our caller may hold a lock that Evict takes
+	}
+	a.charged = int32(n)
+	a.set(a.charged)
+	return true
+}
+
 // Set records that the account now holds n bytes. It cannot fail, because they
 // have already arrived. A fall counts as progress.
 func (a *Account) Set(n int) {

@@ -92,16 +92,6 @@ func (q *Queue) Discard(n int) {
 	chunkPools[bits.Len(uint(cap(c.data)-1))].Put(c)
 }
 
-// MoveTo fills what it can of p's capacity.
-func (q *Queue) MoveTo(p []byte) []byte {
-	for q.length > 0 && len(p) < cap(p) {
-		n := copy(p[len(p):cap(p)], q.Front())
-		p = p[:len(p)+n]
-		q.Discard(n)
-	}
-	return p
-}
-
 // All yields the queued bytes, in order, and leaves them queued.
 func (q *Queue) All() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {

@@ -172,11 +172,9 @@ const drainTick = 25 * time.Millisecond
 // longer than quiet, until none is left or ctx ends. It reports whether any was
 // still at work.
 func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
-	ticker := time.NewTicker(drainTick)
-	defer ticker.Stop()
 	idleFor := make(map[*client]time.Duration)
 	for {
-		accepting, open := f.accepting(), f.clients.all()
+		ports, open := f.openPorts(), f.clients.all()
 		busy = false
 		for _, c := range open {
 			c.link.Retire()
@@ -186,30 +184,24 @@ func (f *Front) Drain(ctx context.Context, quiet time.Duration) (busy bool) {
 				c.link.CloseWhenIdle()
 			}
 		}
-		if len(open) == 0 && !accepting {
+		if len(open) == 0 && len(ports) == 0 {
 			return false
 		}
 		select {
 		case <-ctx.Done():
-			f.closePorts()
+			for _, port := range ports {
+				_ = port.Close()
+			}
 			return busy
-		case <-ticker.C:
+		case <-time.After(drainTick):
 		}
 	}
 }
 
-func (f *Front) accepting() bool {
+func (f *Front) openPorts() []poll.Port {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(f.ports) > 0
-}
-
-func (f *Front) closePorts() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, port := range f.ports {
-		_ = port.Close()
-	}
+	return slices.Clone(f.ports)
 }
 
 // Close resets every connection, and admits no more.

@@ -177,8 +177,7 @@ func (m *Monitor) Doubt() {
 
 func (m *Monitor) watch(ctx context.Context) {
 	defer m.keep(nil)
-	ticker := time.NewTicker(probePeriod)
-	defer ticker.Stop()
+	ticks := time.Tick(probePeriod)
 	for next := (ask{}); ctx.Err() == nil; {
 		m.contain(func() { m.probe(ctx, next) })
 		if next.done != nil {
@@ -186,7 +185,7 @@ func (m *Monitor) watch(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-ticker.C:
+		case <-ticks:
 			next = ask{}
 		case next = <-m.asks:
 		}

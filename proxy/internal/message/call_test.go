@@ -81,7 +81,7 @@ func (e *ends) OnClose(_ *stream.Batch, _ stream.Stream, err error)   { e.closed
 
 func newPath(log *zap.Logger) *Path {
 	const size = 1 << 20
-	return &Path{MaxSize: size, Messages: budget.NewReserve(size), Buffers: budget.New(size), Observer: observe.New(log, false, false)}
+	return &Path{MaxSize: size, Messages: budget.New(size), Buffers: budget.New(size), Observer: observe.New(log, false, false)}
 }
 
 // open waits so long for a connection, and has the backend begin its response.

@@ -25,22 +25,21 @@ type direction struct {
 	gzip      bool // set before any bytes are added
 	changed   chan struct{}
 
-	mu     sync.Mutex // never held across a call of a stream or a handler
-	queue  budget.Queue
-	last   *stream.Head // trailers, or a head that has no body
-	ended  bool
-	err    error // why it ended, unless it was whole
-	closed bool
-	room   int // of the message in hand
-	unsent int
-	held   budget.Account
-	claim  budget.Claim
+	mu          sync.Mutex // never held across a call of a stream or a handler
+	queue       budget.Queue
+	last        *stream.Head // trailers, or a head that has no body
+	ended       bool
+	err         error // why it ended, unless it was whole
+	closed      bool
+	room        int // of the message in hand
+	unsent      int
+	held, claim budget.Account // in the buffer budget, and for a large message in the message budget
 }
 
 func (d *direction) open(c *call, forwarded prometheus.Counter) {
 	d.call, d.forwarded, d.changed = c, forwarded, make(chan struct{}, 1)
 	d.held.Open(c.path.Buffers, budget.Queued, budget.OwnerFunc(func() { c.cancel(fault.BufferBudget) }))
-	d.claim.Open(c.path.Messages, budget.OwnerFunc(func() { c.cancel(fault.MessageBudget) }))
+	d.claim.Open(c.path.Messages, budget.Queued, budget.OwnerFunc(func() { c.cancel(fault.MessageBudget) }))
 }
 
 // change counts as progress, and wakes whoever waits.
@@ -85,32 +84,32 @@ func (d *direction) fill(p []byte, credit func(*stream.Batch, int)) (_ []byte, e
 		if err := d.await(func() bool { return d.queue.Len() > 0 || d.ended }); err != nil {
 			return nil, err
 		}
-		had := len(p)
-		d.change(func() { p = d.queue.MoveTo(p) })
-		if len(p) == had {
+		n := 0
+		d.change(func() {
+			n = copy(p[len(p):cap(p)], d.queue.Front())
+			d.queue.Discard(n)
+		})
+		if p = p[:len(p)+n]; n == 0 {
 			return p, io.EOF
 		}
-		d.call.act(func(b *stream.Batch) { credit(b, len(p)-had) })
+		d.call.act(func(b *stream.Batch) { credit(b, n) })
 	}
 	return p, nil
 }
 
-// hold charges for so much of a message, and reports whether there was room. Zero lets it go.
-func (d *direction) hold(room int, large bool) (fits bool) {
-	d.change(func() {
-		if fits = !large || d.claim.Grow(room-d.room); room == 0 {
-			d.claim.Release()
-		}
-		d.room = room
-	})
+// hold charges for so much of a message of this size, and reports whether there was room.
+func (d *direction) hold(room, size int) (fits bool) {
+	d.change(func() { d.room, fits = room, size <= smallMessage || d.claim.Claim(room) })
 	return fits
 }
+
+func (d *direction) letGo() { d.change(func() { d.room = 0; d.claim.Set(0) }) }
 
 // close frees what the direction holds, and returns how it ended.
 func (d *direction) close() (last *stream.Head, err error) {
 	d.change(func() {
 		d.queue.Clear()
-		d.claim.Release()
+		d.claim.Set(0)
 		last, err, d.last, d.room, d.closed = d.last, d.err, nil, 0, true
 	})
 	return last, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"slices"
 
 	grpcproxy "github.com/mwitkow/grpc-proxy/proxy"
@@ -58,14 +59,14 @@ func (p *peer) receive() ([]byte, error) {
 	var prefix grpcwire.Scanner
 	prefix.Skip(message)
 	size := prefix.Length()
-	if err == nil && size > path.MaxSize {
+	if err == nil && size > min(path.MaxSize, math.MaxInt32) { // as no gRPC library takes more
 		return nil, fault.MessageSize
 	}
 	for room := 0; err == nil && room < size; {
 		if room = min(max(2*room, firstRoom), size); p.trusted {
 			room = size
 		}
-		if !d.hold(room, size > smallMessage) {
+		if !d.hold(room, size) {
 			return nil, fault.MessageBudget
 		}
 		message, err = d.fill(append(make([]byte, 0, grpcwire.PrefixSize+room), message...), p.credit)
@@ -119,7 +120,7 @@ func (p *peer) send(envelope *emptypb.Empty) error {
 		p.call.act(func(b *stream.Batch) { p.write(b, part) })
 	}
 	envelope.Reset()
-	d.hold(0, false)
+	d.letGo()
 	return d.await(drained)
 }
 

@@ -28,10 +28,9 @@ import (
 )
 
 type Path struct {
-	MaxSize  int
-	Messages *budget.Reserve
-	Buffers  *budget.Budget
-	Observer *observe.Observer
+	MaxSize           int
+	Messages, Buffers *budget.Budget
+	Observer          *observe.Observer
 
 	mu       sync.Mutex // so that one message at a time is inflated
 	inflater gzip.Reader

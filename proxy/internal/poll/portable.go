@@ -72,8 +72,7 @@ func (p *portable) Drive(task Task) {
 func (p *portable) Wake() { go p.raise(func() { p.pending.Woken = true }) }
 
 func (p *portable) readAhead() {
-	buffer, check := make([]byte, portableBuffer), time.NewTicker(unreadCheck)
-	defer check.Stop()
+	buffer := make([]byte, portableBuffer)
 	p.raise(func() {})
 	for err := error(nil); err == nil; {
 		var n int
@@ -85,7 +84,7 @@ func (p *portable) readAhead() {
 		for p.awaitsTask() {
 			select {
 			case <-p.taken:
-			case <-check.C:
+			case <-time.After(unreadCheck):
 				p.raise(func() { p.pending.Readable, p.pending.Unusual = true, true })
 			}
 		}

@@ -3,7 +3,6 @@ package poll
 import (
 	"encoding/binary"
 	"net/netip"
-	"os"
 	"syscall"
 	"unsafe"
 
@@ -51,12 +50,7 @@ func withAddress(call, fd, flags uintptr) (int, netip.AddrPort, syscall.Errno) {
 }
 
 func subscribe(epoll, fd int32, events uint32) error {
-	event := unix.EpollEvent{Events: events | unix.EPOLLET, Fd: fd}
-	_, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(epoll), unix.EPOLL_CTL_ADD, uintptr(fd), uintptr(unsafe.Pointer(&event)), 0, 0)
-	if errno != 0 {
-		return os.NewSyscallError("epoll_ctl", errno)
-	}
-	return nil
+	return unix.EpollCtl(int(epoll), unix.EPOLL_CTL_ADD, int(fd), &unix.EpollEvent{Events: events | unix.EPOLLET, Fd: fd})
 }
 
 // pollNow cannot be interrupted, as it does not wait.

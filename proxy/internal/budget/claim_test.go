@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-func TestReserveRefusesLatecomersAndDisplacesTheStalled(t *testing.T) {
+func TestAClaimIsRefusedIfLateAndDisplacesTheStalled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reserve := NewReserve(30)
-		claims, evicted := make([]Claim, 4), make([]bool, 4)
+		b := New(30)
+		claims, evicted := make([]Account, 4), make([]bool, 4)
 		for i := range claims {
-			claims[i].Open(reserve, OwnerFunc(func() { evicted[i] = true }))
+			claims[i].Open(b, Queued, OwnerFunc(func() { evicted[i] = true }))
 		}
 		grow := func(i, n int, want bool, wantEvicted ...bool) {
 			t.Helper()
-			got := claims[i].Grow(n)
+			got := claims[i].Claim(int(claims[i].charged) + n)
 			if synctest.Wait(); got != want || !slices.Equal(evicted, wantEvicted) {
 				t.Fatalf("claim %d of %d bytes: granted %v, evicted %v", i, n, got, evicted)
 			}
@@ -30,7 +30,7 @@ func TestReserveRefusesLatecomersAndDisplacesTheStalled(t *testing.T) {
 		grow(3, 15, true, true, true, false, false)
 
 		for i := range claims {
-			claims[i].Release()
+			claims[i].Set(0)
 		}
 		grow(0, 31, false, true, true, false, false)
 		grow(0, 30, true, true, true, false, false)
