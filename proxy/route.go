@@ -48,9 +48,7 @@ func (p *Proxy) openPaths() {
 		paths.translator = &grpcweb.Translator{Origins: p.config.GRPCWebOrigins, MaxMessageSize: p.limits.MaxMessageSize, Observer: p.observer}
 	}
 	if p.config.MessageMode {
-		paths.messages = &message.Path{
-			MaxSize: p.limits.MaxMessageSize, Messages: budget.New(p.limits.MessageBudget), Buffers: p.budget, Observer: p.observer,
-		}
+		paths.messages = message.New(p.limits.MaxMessageSize, budget.New(p.limits.MessageBudget), p.budget, p.observer)
 	}
 }
 

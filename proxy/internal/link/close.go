@@ -78,7 +78,7 @@ func (l *Link) Idle() (idle bool) {
 func (l *Link) Stalled() (since time.Duration, stalled bool) {
 	l.Locked(func() {
 		since = max(l.lastInput, l.charges.advanced)
-		if stalled = l.Sock.Brief(); !l.Stopped() { // one that only lingers has nothing to lose
+		if stalled = l.Sock.Brief(); !l.Stopped() { // one that lingers has had its reply
 			stalled = l.codec == nil || l.codec.Stalled()
 		}
 	})
@@ -87,8 +87,8 @@ func (l *Link) Stalled() (since time.Duration, stalled bool) {
 
 // closing is the reader's state once the link has stopped. Its times are by poll.Now.
 type closing struct {
-	began, moved, heard time.Duration
-	undelivered         int
+	began, moved time.Duration
+	undelivered  int
 }
 
 // close takes each turn of a link that has stopped, and reports whether it was the last.
@@ -103,7 +103,7 @@ func (l *Link) close() (over bool) {
 // finish ends the streams, and sends the last bytes.
 func (l *Link) finish() {
 	t := &l.turn
-	t.plan, t.closing = Read, closing{began: t.now, moved: t.now, heard: t.now}
+	t.plan, t.closing = Read, closing{began: t.now, moved: t.now}
 	l.ClearAlarm()
 	l.Locked(func() {
 		if l.cause = cmp.Or(l.cause, t.err); l.codec != nil {
@@ -122,7 +122,7 @@ func (l *Link) finish() {
 
 // lingers reports whether the close must wait. To close before the client does would
 // answer its next byte with RST, which can destroy a reply that it has yet to read (rule 6).
-func (l *Link) lingers() (waits bool) {
+func (l *Link) lingers() bool {
 	sock, c, now := l.Sock, &l.turn.closing, l.turn.now
 	if c.began == 0 {
 		l.finish()
@@ -134,29 +134,28 @@ func (l *Link) lingers() (waits bool) {
 	if undelivered != c.undelivered {
 		c.undelivered, c.moved = undelivered, now
 	}
-	patience, pause := l.Linger+socket.ReadingTime(sock.Written()), l.Linger
+	until, patience, pause := now, l.Linger+socket.ReadingTime(sock.Written()), max(l.Linger, lastWriteTimeout)
 	if !sock.HalfCloses() {
 		pause /= 10
 	}
 	switch {
 	case l.turn.shut || sock.Err() != nil || panics.Is(l.turn.err):
 	case l.Linger == 0:
-		waits, pause = undelivered > 0 && !sock.Direct() && now-c.began < lastWriteTimeout, lastWriteTimeout
-	case undelivered > 0:
-		waits = now-c.moved < maxPauses*patience && sock.Peer() != poll.PeerReset
-	case l.turn.eof:
+		if undelivered > 0 && !sock.Direct() {
+			until = c.began + lastWriteTimeout
+		}
+	case undelivered > 0 && sock.Peer() != poll.PeerReset:
+		until = c.moved + maxPauses*patience
+	case undelivered > 0 || l.turn.eof:
 	case sock.HalfCloses():
-		waits = now-c.began < patience
+		until = c.began + patience
 	default: // it may be waiting for the close, so we stay only while it keeps sending
-		waits = now-max(c.heard, c.moved) < pause && now-c.moved < l.Linger
+		until = min(max(l.lastInput, c.moved)+pause, c.moved+l.Linger)
 	}
-	if l.Overdue() || !waits {
-		l.ClearAlarm()
+	if l.ClearAlarm(); until > now {
+		l.SetAlarm(min(until-now, pause))
 	}
-	if waits {
-		l.SetAlarm(pause)
-	}
-	return waits
+	return until > now
 }
 
 // release closes the socket and tells the owner. What the peer never took is

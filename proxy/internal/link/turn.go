@@ -115,7 +115,7 @@ func (l *Link) drop() int {
 	t := &l.turn
 	n, err := l.Sock.Drop()
 	if t.unconfirmed, t.eof = n > 0, t.eof || errors.Is(err, io.EOF); n > 0 {
-		t.closing.heard = t.now
+		l.Locked(func() { l.lastInput = t.now })
 	}
 	return n
 }

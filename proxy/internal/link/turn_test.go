@@ -261,3 +261,19 @@ func TestLingerOutlastsAReaderThatPauses(t *testing.T) {
 		}
 	})
 }
+
+// At the limit on connections, a reset would destroy a reply that it has yet to look for.
+func TestAClientThatSendsToALingeringLinkIsNotSilent(t *testing.T) {
+	eachSocket(t, func(t *testing.T, l *Link, peer *net.TCPConn) {
+		l.Linger = testkit.Patience
+		start(l, func() (Plan, error) { return Read, io.ErrUnexpectedEOF })
+		_, err := io.ReadAll(peer)
+		testkit.Check(t, err)
+		sent := poll.Now()
+		testkit.Eventually(t, "its bytes to count", func() bool {
+			_, _ = peer.Write([]byte("more"))
+			since, _ := l.Stalled()
+			return since > sent
+		})
+	})
+}

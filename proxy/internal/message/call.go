@@ -1,9 +1,9 @@
 package message
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"time"
 
@@ -31,8 +31,8 @@ func (p pool) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.
 	}
 	c := &call{Handler: handler, path: p.path}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.requests.open(c, p.path.Observer.RequestMessages)
-	c.responses.open(c, p.path.Observer.ResponseMessages)
+	c.requests.open(c, p.path.observer.RequestMessages)
+	c.responses.open(c, p.path.observer.ResponseMessages)
 	c.requests.gzip, c.requests.ended = head.Fields.Get("grpc-encoding") == "gzip", end
 	if c.Stream, err = p.onward.Open(b, head, end, c); err != nil {
 		return nil, err
@@ -43,17 +43,21 @@ func (p pool) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.
 
 // serve has grpc-proxy copy the messages, and then ends the call behind them.
 func (c *call) serve(deadline time.Time) {
-	defer c.cancel(nil)
 	if !deadline.IsZero() {
 		defer time.AfterFunc(time.Until(deadline), func() { c.cancel(fault.Expired) }).Stop()
 	}
 	_ = c.guard(c.forward) // whose error only rewords the cause
+	c.cancel(io.EOF)       // from here on, nothing can overrule the response
 	c.requests.close()
 	last, err := c.responses.close()
 	defer last.Free()
+	if cause := context.Cause(c.ctx); !errors.Is(cause, io.EOF) {
+		err = cause
+	}
+	outcome := error(fault.Crashed)
 	c.act(func(b *stream.Batch) {
 		switch c.Stream.Reset(b, stream.Cancelled); {
-		case c.ctx.Err() != nil || err != nil:
+		case err != nil:
 		case last == nil:
 			c.Handler.OnData(b, c, nil, true)
 		case last.Status == 0:
@@ -61,8 +65,9 @@ func (c *call) serve(deadline time.Time) {
 		default:
 			c.Handler.OnHead(b, c, last, true)
 		}
+		outcome = err
 	})
-	c.act(func(b *stream.Batch) { c.Handler.OnClose(b, c, cmp.Or(context.Cause(c.ctx), err)) })
+	c.act(func(b *stream.Batch) { c.Handler.OnClose(b, c, outcome) })
 }
 
 // guard makes a refusal or a panic the end of this call. grpc-proxy's goroutines recover from none.
@@ -78,7 +83,7 @@ func (c *call) guard(step func() error) (err error) {
 func (c *call) act(f func(*stream.Batch)) { new(stream.Batch).Run(f, c.crashed) }
 
 func (c *call) crashed(_ *stream.Batch, crash error) {
-	c.path.Observer.Ended("grpc-proxy", crash)
+	c.path.observer.Ended("grpc-proxy", crash)
 	c.cancel(fault.Crashed)
 }
 

@@ -81,7 +81,7 @@ func (e *ends) OnClose(_ *stream.Batch, _ stream.Stream, err error)   { e.closed
 
 func newPath(log *zap.Logger) *Path {
 	const size = 1 << 20
-	return &Path{MaxSize: size, Messages: budget.New(size), Buffers: budget.New(size), Observer: observe.New(log, false, false)}
+	return New(size, budget.New(size), budget.New(size), observe.New(log, false, false))
 }
 
 // open waits so long for a connection, and has the backend begin its response.
@@ -179,8 +179,8 @@ func TestAFailureFollowsTheWholeMessagesBeforeIt(t *testing.T) {
 			}
 			e.call.Release(nil, len(hello))
 		}
-		if synctest.Wait(); len(e.replies) != 2*len(hello) || fault.OfBackend(e.err) != fault.Lost || p.Buffers.Held() != 0 {
-			t.Errorf("got %d bytes and %v, with %d still charged", len(e.replies), e.err, p.Buffers.Held())
+		if synctest.Wait(); len(e.replies) != 2*len(hello) || fault.OfBackend(e.err) != fault.Lost || p.buffers.Held() != 0 {
+			t.Errorf("got %d bytes and %v, with %d still charged", len(e.replies), e.err, p.buffers.Held())
 		}
 	})
 }
@@ -219,6 +219,68 @@ func TestTheDeadlineCountsTheWaitForAConnection(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		if synctest.Wait(); fault.OfBackend(e.err) != fault.Expired || !e.wasReset {
 			t.Errorf("at its deadline the call has ended with %v", e.err)
+		}
+	})
+}
+
+// stream.Handler lets OnClose overtake data that was already being delivered.
+func TestDataBehindTheCloseDoesNotUndoIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := open(t, newPath(zap.NewNop()), 0)
+		e.stall = true
+		e.reply(hello)
+		e.call.OnClose(nil, e, stream.LimitBudget)
+		e.reply(hello[:7])
+		e.call.Release(nil, len(hello))
+		if synctest.Wait(); !e.closed {
+			t.Error("the relay is never told that the backend's stream has closed")
+		}
+	})
+}
+
+// lateEnds holds the request's goroutine inside a message until the call is ending.
+type lateEnds struct {
+	*ends
+	ending chan struct{}
+}
+
+func (l lateEnds) OnSent(*stream.Batch, stream.Stream, int) { <-l.ending }
+
+func (l lateEnds) Reset(*stream.Batch, stream.Reason) {
+	close(l.ending)
+	time.Sleep(time.Millisecond)
+}
+
+func (l lateEnds) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (stream.Stream, error) {
+	_, err := l.ends.Open(b, head, end, handler)
+	return l, err
+}
+
+func TestAStatusSurvivesARequestThatIsStillArriving(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, head := lateEnds{new(ends), make(chan struct{})}, new(stream.Head)
+		pool, _ := newPath(zap.NewNop()).Toward(l, head)
+		_, err := pool.Open(nil, head, false, l)
+		testkit.Check(t, err)
+		l.request(hello, false)
+		l.finish()
+		time.Sleep(time.Second)
+		if synctest.Wait(); l.trailers != "0" || l.err != nil {
+			t.Errorf("the client got status %q and error %v", l.trailers, l.err)
+		}
+	})
+}
+
+// The bubble fails if a goroutine is left waiting, with its message.
+func TestACancelledCallDoesNotWaitForTheInflater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPath(zap.NewNop())
+		<-p.inflater
+		e := open(t, p, 0, stream.Field{Name: "grpc-encoding", Value: "gzip"})
+		e.request(append([]byte{1}, hello[1:]...), false)
+		e.call.Reset(nil, stream.Cancelled)
+		if synctest.Wait(); !e.closed || p.buffers.Held() != 0 {
+			t.Errorf("the call has ended with %v, and holds %d bytes", e.err, p.buffers.Held())
 		}
 	})
 }

@@ -38,8 +38,8 @@ type direction struct {
 
 func (d *direction) open(c *call, forwarded prometheus.Counter) {
 	d.call, d.forwarded, d.changed = c, forwarded, make(chan struct{}, 1)
-	d.held.Open(c.path.Buffers, budget.Queued, budget.OwnerFunc(func() { c.cancel(fault.BufferBudget) }))
-	d.claim.Open(c.path.Messages, budget.Queued, budget.OwnerFunc(func() { c.cancel(fault.MessageBudget) }))
+	d.held.Open(c.path.buffers, budget.Queued, budget.OwnerFunc(func() { c.cancel(fault.BufferBudget) }))
+	d.claim.Open(c.path.messages, budget.Queued, budget.OwnerFunc(func() { c.cancel(fault.MessageBudget) }))
 }
 
 // change counts as progress, and wakes whoever waits.
@@ -54,7 +54,7 @@ func (d *direction) change(f func()) {
 }
 
 func (d *direction) add(p []byte, end bool) {
-	d.change(func() { d.queue.Append(p); d.ended = end })
+	d.change(func() { d.queue.Append(p); d.ended = d.ended || end })
 }
 
 func (d *direction) keep(last *stream.Head) { d.change(func() { d.last = last.Clone() }) }

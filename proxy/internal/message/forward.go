@@ -2,10 +2,10 @@ package message
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"io"
-	"math"
 	"slices"
 
 	grpcproxy "github.com/mwitkow/grpc-proxy/proxy"
@@ -59,7 +59,7 @@ func (p *peer) receive() ([]byte, error) {
 	var prefix grpcwire.Scanner
 	prefix.Skip(message)
 	size := prefix.Length()
-	if err == nil && size > min(path.MaxSize, math.MaxInt32) { // as no gRPC library takes more
+	if err == nil && size > path.maxSize {
 		return nil, fault.MessageSize
 	}
 	for room := 0; err == nil && room < size; {
@@ -77,7 +77,7 @@ func (p *peer) receive() ([]byte, error) {
 	case err == nil && prefix.Compressed() && !d.gzip:
 		err = fault.NotGzip
 	case err == nil && prefix.Compressed():
-		err = path.measure(message[grpcwire.PrefixSize:])
+		err = path.measure(p.call.ctx, message[grpcwire.PrefixSize:])
 	}
 	if err != nil {
 		return nil, err
@@ -87,15 +87,22 @@ func (p *peer) receive() ([]byte, error) {
 }
 
 // measure inflates a message only to learn its size. It goes on as it came.
-func (p *Path) measure(compressed []byte) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	defer func() { _ = p.inflater.Reset(new(bytes.Reader)) }() // or it would keep the message
-	if p.inflater.Reset(bytes.NewReader(compressed)) != nil {
+func (p *Path) measure(ctx context.Context, compressed []byte) error {
+	var inflater *gzip.Reader
+	select {
+	case inflater = <-p.inflater:
+	case <-ctx.Done(): // and so nothing is charged for the message any more
+		return ctx.Err()
+	}
+	defer func() {
+		_ = inflater.Reset(new(bytes.Reader)) // or it would keep the message
+		p.inflater <- inflater
+	}()
+	if inflater.Reset(bytes.NewReader(compressed)) != nil {
 		return fault.NotGzip
 	}
-	switch size, err := io.Copy(io.Discard, io.LimitReader(&p.inflater, int64(p.MaxSize)+1)); {
-	case size > int64(p.MaxSize):
+	switch size, err := io.Copy(io.Discard, io.LimitReader(inflater, int64(p.maxSize)+1)); {
+	case size > int64(p.maxSize):
 		return fault.MessageSize
 	case err != nil:
 		return fault.NotGzip

@@ -11,11 +11,11 @@ package message
 import (
 	"cmp"
 	"compress/gzip"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -28,12 +28,16 @@ import (
 )
 
 type Path struct {
-	MaxSize           int
-	Messages, Buffers *budget.Budget
-	Observer          *observe.Observer
+	maxSize           int
+	messages, buffers *budget.Budget
+	observer          *observe.Observer
+	inflater          chan *gzip.Reader // one, so that messages take turns
+}
 
-	mu       sync.Mutex // so that one message at a time is inflated
-	inflater gzip.Reader
+func New(maxSize int, messages, buffers *budget.Budget, observer *observe.Observer) *Path {
+	p := &Path{min(maxSize, math.MaxInt32), messages, buffers, observer, make(chan *gzip.Reader, 1)} // no gRPC library takes more
+	p.inflater <- new(gzip.Reader)
+	return p
 }
 
 // Toward returns the pool for one call, which goes on to another, or else its refusal.

@@ -291,3 +291,14 @@ func TestThousandsOfSilentConnectionsAreCheap(t *testing.T) {
 	rig.WantAtMost(t, "heap for each, the client's end included", (rig.LiveHeap()-before)/count, 16*rig.KiB)
 	r.WantServing()
 }
+
+func TestAClientThatNeverClosesKeepsItsPlaceForFiveSeconds(t *testing.T) {
+	testkit.InBubble(t, func(t *testing.T) {
+		r := rig.FrameMode.Start(t)
+		rig.Exchange(t, r.Dial(r.Main), rig.RawGet("/"))
+		time.Sleep(4 * time.Second)
+		rig.WantEqual(t, "connections after 4 s", r.Metric("open_connections"), 1)
+		time.Sleep(2 * time.Second)
+		rig.WantEqual(t, "connections after 6 s", r.Metric("open_connections"), 0)
+	})
+}
