@@ -73,11 +73,6 @@ func (c *Conn) onWindowUpdate(f *http2.WindowUpdateFrame) error {
 	case c.unopened(f.StreamID):
 		return violation("WINDOW_UPDATE on a stream that was never opened")
 	}
-	// The flush sends, once all of this read's credit is in. To spend each sliver as it
-	// comes would make frames ever smaller.
-	if len(c.ready) > 0 {
-		c.link.Wrote(c.link.Batch)
-	}
 	return nil
 }
 
@@ -130,7 +125,5 @@ func (c *Conn) onSettings(f *http2.SettingsFrame) error {
 	}
 	_ = c.framer.WriteSettingsAck()
 	c.link.Wrote(c.link.Batch)
-	c.sendQueued(c.link.Batch)
-	c.mayHaveRoom()
 	return c.idleFrame()
 }

@@ -19,8 +19,10 @@ func (c *Conn) Consume() error {
 	return err
 }
 
+// Plan has a flush send what was put off, or has just been given window. To spend each
+// sliver of credit as it comes would make frames ever smaller.
 func (c *Conn) Plan() (link.Plan, error) {
-	if len(c.ready) > 0 && c.sendable() > 0 { // their write was put off
+	if len(c.ready) > 0 && c.sendable() > 0 {
 		c.link.Wrote(c.link.Batch)
 	}
 	switch {

@@ -13,9 +13,19 @@ import (
 
 // Everything in this file runs under the link's lock.
 
+// OnWrite lets the ready streams take turns, a frame at a time.
 func (c *Conn) OnWrite(b *stream.Batch) {
-	c.sendQueued(b)
-	c.mayHaveRoom() // if its backlog has left
+	if len(c.ready) > 0 && c.sendable() > 0 {
+		c.link.Advance()
+	}
+	for len(c.ready) > 0 && c.sendable() > 0 {
+		s := c.ready[0]
+		c.ready[0], c.ready = nil, c.ready[1:]
+		s.scheduled = false
+		s.takeTurn(b)
+		s.schedule()
+	}
+	c.mayHaveRoom() // if its backlog has left, or SETTINGS have come
 }
 
 // OnProgress implements link.Codec. A stream that waits for its turn learns of it
@@ -41,20 +51,6 @@ func (s *Stream) schedule() {
 	if !s.scheduled && s.queue.Len() > 0 && s.sendWindow > 0 {
 		s.scheduled = true
 		s.conn.ready = append(s.conn.ready, s)
-	}
-}
-
-// sendQueued lets the ready streams take turns, a frame at a time.
-func (c *Conn) sendQueued(b *stream.Batch) {
-	if len(c.ready) > 0 && c.sendable() > 0 {
-		c.link.Advance()
-	}
-	for len(c.ready) > 0 && c.sendable() > 0 {
-		s := c.ready[0]
-		c.ready[0], c.ready = nil, c.ready[1:]
-		s.scheduled = false
-		s.takeTurn(b)
-		s.schedule()
 	}
 }
 
