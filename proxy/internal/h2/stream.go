@@ -137,12 +137,15 @@ func (s *Stream) writeData(b *stream.Batch, p []byte, end bool) {
 	s.begin(end)
 	if s.queue.Len() == 0 && (end || !s.conn.link.PutOff(b)) {
 		if len(p) == 0 && end {
-			s.sendData(b, nil, true)
+			s.frameData(b, nil, true)
 		}
 		for len(p) > 0 && s.sendable() > 0 {
 			n := min(len(p), s.sendable())
-			s.sendData(b, p[:n], end && n == len(p))
+			s.frameData(b, p[:n], end && n == len(p))
 			p = p[n:]
+		}
+		if len(p) == 0 && end {
+			s.onEndSent(b)
 		}
 	}
 	if len(p) > 0 {

@@ -73,13 +73,6 @@ func (s *Stream) takeTurn(b *stream.Batch) {
 	}
 }
 
-func (s *Stream) sendData(b *stream.Batch, p []byte, end bool) {
-	s.frameData(b, p, end)
-	if end {
-		s.onEndSent(b)
-	}
-}
-
 func (s *Stream) frameData(b *stream.Batch, p []byte, end bool) {
 	c := s.conn
 	c.writeFrame(http2.FrameData, endStreamFlag(end), s.id, p)
