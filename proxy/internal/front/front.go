@@ -124,9 +124,7 @@ func (f *Front) forget(port poll.Port) {
 // Where a listener cannot refuse, its connections are accepted and reset. The
 // caller must hold no lock that a stream's handler takes.
 func (f *Front) Refuse(servesCalls func() bool) {
-	if !f.setRefusing(true) {
-		return
-	}
+	f.setRefusing(true)
 	var callers []*client
 	for _, c := range f.clients.all() {
 		if c.requested.Load() && !c.servedWeb.Load() {
@@ -147,15 +145,13 @@ func (f *Front) Refuse(servesCalls func() bool) {
 	}()
 }
 
-// Resume undoes Refuse, for new connections.
+// Resume undoes Refuse, for new connections. Calls of the two must alternate.
 func (f *Front) Resume() { f.setRefusing(false) }
 
-func (f *Front) setRefusing(refusing bool) (changed bool) {
+func (f *Front) setRefusing(refusing bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.clients.refusing.Swap(refusing) == refusing {
-		return false
-	}
+	f.clients.refusing.Store(refusing)
 	for _, port := range f.ports {
 		// To close it makes Serve fail, so that it does not stay shut in silence.
 		if err := port.Refuse(refusing); err != nil && !refusing && !errors.Is(err, net.ErrClosed) {
@@ -163,7 +159,6 @@ func (f *Front) setRefusing(refusing bool) (changed bool) {
 			_ = port.Close()
 		}
 	}
-	return true
 }
 
 const drainTick = 25 * time.Millisecond

@@ -257,11 +257,8 @@ func (s *Stream) reset(b *stream.Batch) {
 	s.close(b, errAbandoned)
 }
 
-// close tells the handler, once, and frees what the stream holds.
+// close tells the handler, and frees what the stream holds. The stream must not be done.
 func (s *Stream) close(b *stream.Batch, err error) {
-	if s.done {
-		return
-	}
 	c := s.conn
 	s.done, c.current = true, nil
 	if s.http10 && s.remaining == unframed && !s.complete() {

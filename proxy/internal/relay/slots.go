@@ -84,7 +84,7 @@ func (x *exchange) standInLine(stand bool, heard time.Duration) {
 }
 
 func (x *exchange) noteRequest(p []byte) {
-	if !x.counted || x.requestEnded || x.outcome.status != 0 || x.protocolChanges {
+	if x.requestEnded || x.outcome.status != 0 || x.protocolChanges {
 		x.standInLine(false, 0)
 		return
 	}
