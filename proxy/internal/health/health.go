@@ -99,7 +99,7 @@ func (m *Monitor) HasBeenUp() bool { return m.beenUp.Load() }
 // Watch starts probing. Later calls do nothing.
 func (m *Monitor) Watch() {
 	if !m.watching.Swap(true) {
-		go m.watch(m.ctx)
+		go m.watch()
 	}
 }
 
@@ -175,16 +175,16 @@ func (m *Monitor) Doubt() {
 	}
 }
 
-func (m *Monitor) watch(ctx context.Context) {
+func (m *Monitor) watch() {
 	defer m.keep(nil)
 	ticks := time.Tick(probePeriod)
-	for next := (ask{}); ctx.Err() == nil; {
-		m.contain(func() { m.probe(ctx, next) })
+	for next := (ask{}); m.ctx.Err() == nil; {
+		m.contain(func() { m.probe(next) })
 		if next.done != nil {
 			close(next.done)
 		}
 		select {
-		case <-ctx.Done():
+		case <-m.ctx.Done():
 		case <-ticks:
 			next = ask{}
 		case next = <-m.asks:
@@ -193,7 +193,7 @@ func (m *Monitor) watch(ctx context.Context) {
 }
 
 // probe does the least that brings the finding up to date.
-func (m *Monitor) probe(ctx context.Context, why ask) {
+func (m *Monitor) probe(why ask) {
 	if m.replaced.Swap(false) {
 		m.keep(nil)
 		m.pause, m.examiner.deaf = 0, false
@@ -206,12 +206,12 @@ func (m *Monitor) probe(ctx context.Context, why ask) {
 	asked := why.done != nil && !why.forOffer
 	switch {
 	case why.forOffer && !m.failure.Load().isMistake() && !m.offer.Load().holds():
-		m.examine(ctx, false)
+		m.examine(false)
 	case age >= renewPeriod, !trusted && age >= m.pause:
-		m.examine(ctx, trusted)
+		m.examine(trusted)
 	case up && (!trusted || asked && !m.examiner.address.TLS): // no server minds a plain connect
-		if w, err := m.examiner.touch(ctx); err != nil {
-			m.examine(ctx, false)
+		if w, err := m.examiner.touch(m.ctx); err != nil {
+			m.examine(false)
 		} else if w != nil {
 			m.keep(w)
 		}
@@ -222,15 +222,15 @@ func (m *Monitor) probe(ctx context.Context, why ask) {
 }
 
 // examine is routine if it only renews a finding whose witness stands.
-func (m *Monitor) examine(ctx context.Context, routine bool) {
-	w, offer, failure := m.examiner.learn(ctx)
+func (m *Monitor) examine(routine bool) {
+	w, offer, failure := m.examiner.learn(m.ctx)
 	if old := m.offer.Load(); failure.isSlowness() && old.holds() && old.witness != nil {
 		w.close()
 		m.examined = time.Now() // it is the same server, and its offer stands
 		return
 	}
 	defer m.keep(w)
-	if ctx.Err() != nil {
+	if m.ctx.Err() != nil {
 		return
 	}
 	if m.offer.Store(offer); offer != nil && offer.String() != m.followed {

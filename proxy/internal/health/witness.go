@@ -40,9 +40,8 @@ type witness struct {
 
 	askedForCertificate bool
 
-	fallen  atomic.Bool
-	reader  sync.WaitGroup
-	guarded bool
+	fallen atomic.Bool
+	reader sync.WaitGroup
 }
 
 // answer is what a server said. Its status is zero if it spoke only of the connection.
@@ -161,7 +160,6 @@ func (w *witness) speaksFirst() bool {
 // guard reads until the server closes the connection, sends GOAWAY or speaks out
 // of turn, and then calls fell. It runs under contain.
 func (w *witness) guard(contain func(func()), fell func()) {
-	w.guarded = true
 	_ = w.raw.SetDeadline(time.Time{})
 	w.reader.Go(func() {
 		contain(func() {
@@ -194,18 +192,16 @@ func (w *witness) standsNow() bool {
 }
 
 func (w *witness) close() {
-	switch {
-	case w == nil:
-	case w.guarded:
-		w.fallen.Store(true)
-		_ = w.raw.SetDeadline(time.Now())
-		w.reader.Wait()
-	default:
-		w.hangUp()
+	if w == nil {
+		return
 	}
+	w.fallen.Store(true)
+	_ = w.raw.SetDeadline(time.Now()) // which ends guard, if it runs
+	w.reader.Wait()
+	w.hangUp()
 }
 
-// hangUp leaves no reset and no cut TLS stream behind, which servers log.
+// hangUp leaves no reset and no cut TLS stream behind, which servers log. It may be repeated.
 func (w *witness) hangUp() {
 	_ = w.raw.SetDeadline(time.Now().Add(moment))
 	_, _ = closeWrite(w.conn), closeWrite(w.raw)
