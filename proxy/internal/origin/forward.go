@@ -44,12 +44,8 @@ func (c *Client) Vet(fields stream.Fields) stream.Fields {
 	return fields
 }
 
-// Forward rewrites a request's head for the backend, and reports whether it
-// dropped any claim of an untrusted peer's.
-func (c *Client) Forward(head *stream.Head) (dropped bool) {
-	count := len(head.Fields)
-	head.Fields = c.Vet(head.Fields)
-	dropped = len(head.Fields) < count && !c.trusted
+// Forward adds what we know of the client to a head whose fields have been through Vet.
+func (c *Client) Forward(head *stream.Head) {
 	if c.certificate != "" {
 		head.Add("Client-Cert", c.certificate)
 	}
@@ -69,7 +65,6 @@ func (c *Client) Forward(head *stream.Head) (dropped bool) {
 	if !c.trusted && c.IP != "" {
 		head.Add("X-Real-Ip", c.IP)
 	}
-	return dropped
 }
 
 // extendChain leaves one X-Forwarded-For, where the first stood, with the peer at its end.

@@ -68,9 +68,8 @@ func (r *Relay) Start(b *stream.Batch, s stream.Accepted, request stream.Request
 	default:
 		x.counted = true
 		x.standInLine(!x.requestEnded && !x.protocolChanges, 0)
-		if route.Client.Forward(request.Head) {
-			r.Observer.Hint(observe.UntrustedPeer, route.Client.IP)
-		}
+		request.Head.Fields = x.vet(request.Head.Fields)
+		route.Client.Forward(request.Head)
 		x.begin(b, request.Head)
 	}
 }

@@ -60,9 +60,9 @@ func (x *exchange) forwardTrailers(b *stream.Batch, trailers stream.Fields) {
 	}
 }
 
-func (x *exchange) vet(trailers stream.Fields) stream.Fields {
-	kept := x.origin.Vet(trailers)
-	if len(kept) < len(trailers) && !x.origin.Trusted() {
+func (x *exchange) vet(fields stream.Fields) stream.Fields {
+	kept := x.origin.Vet(fields)
+	if len(kept) < len(fields) && !x.origin.Trusted() {
 		x.relay.Observer.Hint(observe.UntrustedPeer, x.origin.IP)
 	}
 	return kept
