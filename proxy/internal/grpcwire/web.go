@@ -15,7 +15,7 @@ type TextDecoder struct {
 }
 
 // Append adds the bytes that text completes to dst.
-func (d *TextDecoder) Append(dst, text []byte) ([]byte, error) {
+func (d *TextDecoder) Append(dst, text []byte) (_ []byte, err error) {
 	for _, c := range text {
 		if c == '\r' || c == '\n' {
 			continue
@@ -25,12 +25,9 @@ func (d *TextDecoder) Append(dst, text []byte) ([]byte, error) {
 			continue
 		}
 		d.have = 0
-		var decoded [3]byte
-		n, err := base64.StdEncoding.Decode(decoded[:], d.quantum[:])
-		if err != nil {
+		if dst, err = base64.StdEncoding.AppendDecode(dst, d.quantum[:]); err != nil {
 			return dst, err
 		}
-		dst = append(dst, decoded[:n]...)
 	}
 	return dst, nil
 }

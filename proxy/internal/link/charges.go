@@ -167,12 +167,8 @@ func (l *Link) measure() (progress bool) {
 }
 
 func (l *Link) measureAfter(pause time.Duration) {
-	c := &l.charges
-	if c.pause = pause; c.timer == nil {
-		c.timer = time.AfterFunc(pause, func() { l.Act(l.measureAgain) })
-	} else {
-		c.timer.Reset(pause)
-	}
+	l.charges.pause = pause
+	l.charges.timer = time.AfterFunc(pause, func() { l.Act(l.measureAgain) })
 }
 
 func (l *Link) measureAgain(b *stream.Batch) {

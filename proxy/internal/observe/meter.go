@@ -51,7 +51,7 @@ type Meter struct {
 	port     string
 	protocol Protocol
 	open     prometheus.Gauge
-	answers  atomic.Pointer[prometheus.Observer]
+	answers  func() prometheus.Observer // makes its series when first called
 	series   [resultCount]atomic.Pointer[series]
 }
 
@@ -97,15 +97,7 @@ func (o *Observer) Begin(client *origin.Client, protocol Protocol, head *stream.
 func (r Request) Elapsed() time.Duration { return poll.Now() - r.start }
 
 // Answered records that the backend's response has begun.
-func (r Request) Answered() {
-	m := r.meter
-	answers := m.answers.Load()
-	if answers == nil {
-		answers = new(m.observer.answers.WithLabelValues(m.port, m.protocol.String()))
-		m.answers.Store(answers)
-	}
-	(*answers).Observe(r.Elapsed().Seconds())
-}
+func (r Request) Answered() { r.meter.answers().Observe(r.Elapsed().Seconds()) }
 
 func (r Request) End(e Ending) {
 	m := r.meter

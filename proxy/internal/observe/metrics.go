@@ -2,6 +2,7 @@ package observe
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -23,7 +24,7 @@ func (o *Observer) defineMetrics() {
 	o.RequestMessages, o.ResponseMessages = messages.WithLabelValues("request"), messages.WithLabelValues("response")
 
 	o.durations = o.histograms("request_duration_seconds", "Time from a request's headers to the end of its response.", "port", "protocol", "result")
-	o.answers = o.histograms("response_headers_seconds", "Time from a request's headers to those of the backend's response.", "port", "protocol")
+	answers := o.histograms("response_headers_seconds", "Time from a request's headers to those of the backend's response.", "port", "protocol")
 	open := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "open_streams", Help: "Requests in progress."}, []string{"port", "protocol"})
 	o.collectors = append(o.collectors, open)
 
@@ -32,6 +33,7 @@ func (o *Observer) defineMetrics() {
 			m := &o.meters[port][protocol]
 			m.observer, m.port, m.protocol = o, origin.Port(port).String(), Protocol(protocol)
 			m.open = open.WithLabelValues(m.port, m.protocol.String())
+			m.answers = sync.OnceValue(func() prometheus.Observer { return answers.WithLabelValues(m.port, m.protocol.String()) })
 		}
 	}
 }

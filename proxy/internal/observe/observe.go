@@ -37,7 +37,6 @@ type Observer struct {
 
 	requests  *prometheus.CounterVec
 	durations *prometheus.HistogramVec
-	answers   *prometheus.HistogramVec
 	refusals  *prometheus.CounterVec
 	dials     *prometheus.CounterVec
 	retries   *prometheus.CounterVec
