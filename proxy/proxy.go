@@ -73,7 +73,7 @@ func New(config Config) (*Proxy, error) {
 	p.openPaths()
 	p.front = front.New(front.Config{
 		Budget: p.budget, Observer: p.observer, Route: p.route, Identify: p.identify, MakeRoom: p.makeRoom,
-		TLS: p.offerTLS, HTTP2Ciphers: aeadCiphers, WantsCertificates: c.GetClientCAs != nil,
+		TLS: p.offerTLS, HTTP2Ciphers: aeadCiphers, WantsCertificates: c.GetClientCAs != nil, TLSToBackend: p.backends[0].address.TLS,
 		MaxConnections: p.limits.MaxConnections, SpareConnections: p.limits.SpareConnections, HeaderTimeout: c.HeaderTimeout,
 		TrustedProxies: c.TrustedProxies, AcceptProxyHeader: c.AcceptProxyHeader, RequireProxyHeader: c.RequireProxyHeader,
 		RequireTLS: c.RequireTLS, RefuseTLS: c.RefuseTLS, CloseAfterResponse: c.CloseAfterResponse,

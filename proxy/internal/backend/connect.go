@@ -93,7 +93,11 @@ func (p preference) Wait(w stream.Waiter) (leave func(), err error) {
 	}
 	waiting, stop := context.WithCancel(context.Background())
 	leaveFirst, err := p.first.Wait(movingWaiter{w, p.next, waiting})
-	return func() { stop(); leaveFirst() }, err
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	return func() { stop(); leaveFirst() }, nil
 }
 
 type movingWaiter struct {

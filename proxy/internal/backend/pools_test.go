@@ -3,6 +3,7 @@ package backend_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net/netip"
 	"runtime"
 	"slices"
@@ -108,6 +109,17 @@ func TestRoutesPastTheLimitGiveUpTheirSource(t *testing.T) {
 		f.leaveIdle(web)
 		if want := (backend.Route{Source: backend.Stranger, Version: tls.VersionTLS13}); f.dialled[0] != want {
 			t.Errorf("dialled for %v, want %v", f.dialled[0], want)
+		}
+	})
+}
+
+func TestAConnectStreamThatCannotWaitHasNothingToLeave(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		session, _, _ := f.client(backend.Route{})
+		f.Close()
+		leave, err := session.Connect(get("/")).Wait(new(request))
+		if leave != nil || !errors.Is(err, pool.ErrClosed) {
+			t.Errorf("got %v, and a way to leave: %t", err, leave != nil)
 		}
 	})
 }

@@ -142,7 +142,7 @@ func (c *client) speakHTTP1() link.Codec {
 		return c.text
 	}
 	c.identify()
-	server := &h1.Server{Accept: c.accept, HeaderTimeout: config.HeaderTimeout}
+	server := &h1.Server{Accept: c.accept, HeaderTimeout: config.HeaderTimeout, Plain: !c.origin.UsedTLS() && !config.TLSToBackend}
 	server.KeepAlive = c.origin.Refusal == nil && (c.origin.Port == origin.Web || c.stage == bilingual && !config.CloseAfterResponse)
 	if c.stage == bilingual {
 		server.Leaves = func(first byte) bool { return first == 0 || c.beginsTLS(first) }

@@ -50,8 +50,8 @@ type Config struct {
 	TLS func(hello *tls.ClientHelloInfo, http2 bool) (*tls.Config, error)
 	// HTTP2Ciphers are those of TLS 1.2 that may carry HTTP/2.
 	HTTP2Ciphers []uint16
-	// WantsCertificates is set if clients must show one.
-	WantsCertificates bool
+	// WantsCertificates is set if clients must show one, and TLSToBackend if even plaintext goes on in TLS.
+	WantsCertificates, TLSToBackend bool
 	// SpareConnections are accepted past the limit, so that they can be told of it.
 	SpareConnections int
 

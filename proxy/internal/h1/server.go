@@ -23,6 +23,8 @@ type Server struct {
 	// HeaderTimeout limits the time from a head's first byte to its last.
 	HeaderTimeout time.Duration
 	KeepAlive     bool
+	// Plain means that no TLS lies on either side of us.
+	Plain bool
 	// Leaves, if set, reports whether a byte between requests begins another protocol.
 	Leaves func(first byte) bool
 }
@@ -91,7 +93,7 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 		err = c.body.check(rest)
 	}
 	s := &Stream{conn: c, headOnly: head.Method == http.MethodHead, http10: head.Version == stream.HTTP10, mayUpgrade: head.Upgrade != ""}
-	if s.plain = !l.Sock.Secure(); err == nil && c.body.state == ended {
+	if s.plain = c.server.Plain; err == nil && c.body.state == ended {
 		s.in = received
 	}
 	end := s.in == received && !s.mayUpgrade

@@ -48,7 +48,7 @@ func (c *call) serve(deadline time.Time) {
 	}
 	_ = c.guard(c.forward) // whose error only rewords the cause
 	c.cancel(io.EOF)       // from here on, nothing can overrule the response
-	c.requests.close()
+	_, _ = c.requests.close()
 	last, err := c.responses.close()
 	defer last.Free()
 	if cause := context.Cause(c.ctx); !errors.Is(cause, io.EOF) {

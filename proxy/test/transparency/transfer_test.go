@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -90,4 +91,18 @@ func TestARequestBehindAFastBodyIsWhole(t *testing.T) {
 		sum, _ := io.ReadAll(reply.Body)
 		rig.WantEqual(t, "checksum", string(sum), fmt.Sprint(crc32.ChecksumIEEE(body)))
 	}
+}
+
+// Wide buffers cost a backend its connection, and to encrypt a wide read takes a long turn.
+func TestAFastUploadToTLSKeepsItsConnection(t *testing.T) {
+	t.Parallel()
+	r := rig.BackendTLS.Start(t)
+	r.Backend.HandleWeb("/test/Peer", func(w http.ResponseWriter, request *http.Request) {
+		_, _ = io.Copy(io.Discard, request.Body)
+		_, _ = io.WriteString(w, request.RemoteAddr)
+	})
+	conn, body := r.Dial(r.Web), strings.Repeat("x", 24*rig.MiB)
+	upload := fmt.Sprintf("POST /test/Peer HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	first := rig.Exchange(t, conn, upload).Body
+	rig.WantEqual(t, "the second upload's connection", rig.Exchange(t, conn, upload).Body, first)
 }
