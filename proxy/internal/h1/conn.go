@@ -12,8 +12,17 @@
 package h1
 
 import (
+	"errors"
+
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
+)
+
+var (
+	errUnasked   = errors.New("the backend sent bytes that no request had asked for")
+	errPeerReset = errors.New("the peer reset the connection")
+	errSilent    = errors.New("one side closed, and the other stayed silent")
+	errAbandoned = errors.New("the stream was abandoned")
 )
 
 // phase is where a connection stands among its heads.

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/splitproxy/splitproxy/proxy/internal/origin"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 )
 
@@ -102,4 +103,96 @@ func (o *Observer) Hint(h *Hint, peer string) {
 	if _, seen := o.hinted.LoadOrStore(h, true); !seen {
 		o.Log.Warn(h.problem, optional("peer", peer), zap.String("cure", h.cure))
 	}
+}
+
+const prefix = "splitproxy_"
+
+// From a call answered in the same pod to a watch that lasts minutes.
+var durationBuckets = []float64{.00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 60, 300}
+
+func (o *Observer) defineMetrics() {
+	o.requests = o.counters("requests_total", "Finished requests.", "port", "protocol", "result")
+	o.refusals = o.counters("refusals_total", "Requests and connections turned away or ended by a limit.", "limit")
+	o.dials = o.counters("pool_dials_total", "Attempts to connect to the backend.", "pool", "result")
+	o.retries = o.counters("pool_retries_total", "Requests sent again because that was safe.", "pool")
+	o.Crossings = o.counters("crossings_repaired_total", "Times that a client began another protocol on an HTTP/2 connection.").WithLabelValues()
+	messages := o.counters("messages_total", "Messages forwarded in message mode or by gRPC-Web translation.", "direction")
+	o.RequestMessages, o.ResponseMessages = messages.WithLabelValues("request"), messages.WithLabelValues("response")
+
+	o.durations = o.histograms("request_duration_seconds", "Time from a request's headers to the end of its response.", "port", "protocol", "result")
+	answers := o.histograms("response_headers_seconds", "Time from a request's headers to those of the backend's response.", "port", "protocol")
+	open := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "open_streams", Help: "Requests in progress."}, []string{"port", "protocol"})
+	o.collectors = append(o.collectors, open)
+
+	for port := range o.meters {
+		for protocol := range o.meters[port] {
+			m := &o.meters[port][protocol]
+			m.observer, m.port, m.protocol = o, origin.Port(port).String(), Protocol(protocol)
+			m.open = open.WithLabelValues(m.port, m.protocol.String())
+			m.answers = sync.OnceValue(func() prometheus.Observer { return answers.WithLabelValues(m.port, m.protocol.String()) })
+		}
+	}
+}
+
+func (o *Observer) counters(name, help string, labels ...string) *prometheus.CounterVec {
+	counters := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+	o.collectors = append(o.collectors, counters)
+	return counters
+}
+
+func (o *Observer) histograms(name, help string, labels ...string) *prometheus.HistogramVec {
+	histograms := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: durationBuckets}, labels)
+	o.collectors = append(o.collectors, histograms)
+	return histograms
+}
+
+func (o *Observer) gauge(name, help string, labels prometheus.Labels, value func() int) {
+	o.collectors = append(o.collectors, prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: prefix + name, Help: help, ConstLabels: labels},
+		func() float64 { return float64(value()) }))
+}
+
+type Pool struct {
+	Dials, FailedDials, Retries prometheus.Counter
+}
+
+func (o *Observer) WatchPool(name string, connections func() int) Pool {
+	o.gauge("pool_connections", "Open backend connections.", prometheus.Labels{"pool": name}, connections)
+	return Pool{
+		Dials:       o.dials.WithLabelValues(name, "ok"),
+		FailedDials: o.dials.WithLabelValues(name, "error"),
+		Retries:     o.retries.WithLabelValues(name),
+	}
+}
+
+// Gauges are read at each scrape.
+type Gauges struct {
+	Connections, Buffered, Sockets func() int
+	BackendUp                      func() bool
+	LinesDropped                   func() uint64
+}
+
+func (o *Observer) Watch(g Gauges) {
+	o.gauge("open_connections", "Open client connections.", nil, g.Connections)
+	o.gauge("socket_memory_bytes", "The kernel's memory for our sockets, with receive buffers that are not being read at their full size.", nil, g.Sockets)
+	o.gauge("buffered_bytes", "Bytes charged to the buffer budget.", nil, g.Buffered)
+	o.gauge("backend_up", "1 if the backend could be used at the last probe, otherwise 0.", nil, func() int {
+		if g.BackendUp() {
+			return 1
+		}
+		return 0
+	})
+	o.collectors = append(o.collectors, prometheus.NewCounterFunc(
+		prometheus.CounterOpts{Name: prefix + "log_lines_dropped_total", Help: "Log lines lost because the log did not take them."},
+		func() float64 { return float64(g.LinesDropped()) }))
+}
+
+// Register does nothing with a nil registry.
+func (o *Observer) Register(registry prometheus.Registerer) (err error) {
+	for _, c := range o.collectors {
+		if registry != nil {
+			err = errors.Join(err, registry.Register(c))
+		}
+	}
+	return err
 }

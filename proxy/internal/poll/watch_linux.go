@@ -139,3 +139,7 @@ func (s *watch) AwaitLeave(in Lane) {
 		<-leave
 	}
 }
+
+func subscribe(epoll, fd int32, events uint32) error {
+	return unix.EpollCtl(int(epoll), unix.EPOLL_CTL_ADD, int(fd), &unix.EpollEvent{Events: events | unix.EPOLLET, Fd: fd})
+}

@@ -6,7 +6,9 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -237,4 +239,15 @@ func (w *worker) rest(sawAll bool) (resting, over bool) {
 	w.asleep = sawAll && w.leaveUnused && len(w.queue)+len(w.later) == 0
 	w.running = !w.asleep || w.members > 0
 	return w.asleep, !w.running
+}
+
+// pollNow cannot be interrupted, as it does not wait.
+func pollNow(epoll uintptr, events []unix.EpollEvent) int {
+	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	return max(int(n), 0)
+}
+
+func raise(eventFD int32) {
+	one := uint64(1)
+	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(eventFD), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
 }
