@@ -73,7 +73,7 @@ func (c *Conn) openStream(b *stream.Batch, head *stream.Head, end bool, handler 
 	if c.client.warming {
 		limit = 1
 	}
-	if c.lastID >= maxStreamID || c.link.Stopped() || int64(len(c.streams)) >= limit || c.cancellations.full(c.cancellationSlots()) {
+	if c.lastID >= maxStreamID || c.link.Stopped() || int64(len(c.streams)) >= limit || c.cancellations.full() {
 		return nil, stream.ErrNoRoom
 	}
 	// A server on net/http lets one upload that it does not read spend the whole

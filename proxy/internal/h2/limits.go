@@ -56,25 +56,12 @@ func (f *flood) add() bool {
 // a second. These slots are separate from those of open streams, because honest
 // clients cancel in bursts and reopen at once.
 type cancellations struct {
-	held  float64
-	since time.Time
+	until time.Time // when all the slots are free again
 }
 
 func (c *cancellations) add(slots int) {
-	c.release(slots)
-	c.held++
-}
-
-func (c *cancellations) full(slots int) bool {
-	if c.held < float64(slots) {
-		return false
-	}
-	c.release(slots)
-	return c.held >= float64(slots)
-}
-
-func (c *cancellations) release(perSecond int) {
 	now := time.Now()
-	c.held = max(0, c.held-now.Sub(c.since).Seconds()*float64(perSecond))
-	c.since = now
+	c.until = now.Add(max(c.until.Sub(now), 0) + time.Second/time.Duration(slots))
 }
+
+func (c *cancellations) full() bool { return !c.until.IsZero() && time.Until(c.until) >= time.Second }

@@ -80,7 +80,7 @@ func (c *Conn) accept(block *headerBlock) error {
 }
 
 func (c *Conn) admit(id uint32, request *stream.Request, expected int64) *Stream {
-	if c.cancellations.full(c.server.MaxStreams) {
+	if c.cancellations.full() {
 		request.Err = stream.LimitCancellations
 	}
 	s := c.newStream(id)
