@@ -15,7 +15,6 @@ import (
 type HTTP1 struct {
 	conns  *pool.HTTP1[*h1.Conn]
 	cancel context.CancelFunc
-	lent   atomic.Int32
 }
 
 func NewHTTP1(config Config) *HTTP1 {
@@ -38,7 +37,6 @@ func NewHTTP1(config Config) *HTTP1 {
 }
 
 func (p *HTTP1) Return(conn *h1.Conn, reusable bool) {
-	p.lent.Add(-1)
 	if reusable {
 		p.conns.Put(conn)
 	} else {
@@ -50,9 +48,6 @@ func (p *HTTP1) Close() {
 	p.cancel()
 	p.conns.Close()
 }
-
-// A pool with this many requests in progress is busy.
-const busyPool = 8
 
 // lease is an HTTP/1.1 pool as one client connection sees it. Some servers
 // remember NTLM and Negotiate by connection, so a connection that has carried
@@ -103,16 +98,13 @@ func (s *lease) lenderFor(head *stream.Head) h1.Lender {
 }
 
 // reuse returns nil if the backend has just closed the connection. To find out
-// costs a system call, which a busy pool saves on requests that have a retry:
-// its connections are seldom idle for long enough to be closed.
+// costs a system call, which a request that has a retry is spared.
 func (s *lease) reuse(b *stream.Batch, conn *h1.Conn, head *stream.Head, end bool, handler stream.Handler, lender h1.Lender) (opened stream.Stream) {
-	if head.Repeatable() && s.pool.lent.Load() >= busyPool || conn.Quiet() {
+	if head.Repeatable() || conn.Quiet() {
 		opened = conn.Open(b, head, end, handler, lender)
 	}
 	if opened == nil {
 		s.pool.conns.Discard(conn)
-	} else {
-		s.pool.lent.Add(1)
 	}
 	return opened
 }
@@ -149,7 +141,6 @@ func (o *offeredConn) Open(b *stream.Batch, head *stream.Head, end bool, handler
 	if o.lent = opened != nil; !o.lent {
 		return nil, stream.ErrNoRoom
 	}
-	o.lease.pool.lent.Add(1)
 	return opened, nil
 }
 
@@ -158,7 +149,6 @@ func (s *lease) Return(conn *h1.Conn, reusable bool) {
 		s.pool.Return(conn, false)
 		return
 	}
-	s.pool.lent.Add(-1)
 	if s.keep(conn); s.closed.Load() {
 		s.keep(nil)
 	}

@@ -84,7 +84,7 @@ func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream
 			l.Out.Grow(head.Size() + framingRoom)
 			l.Out.Bytes = appendRequest(l.Out.Bytes, head, length)
 			l.Wrote(b)
-			c.current, opened = s, s
+			c.current, c.writtenBefore, opened = s, l.Sock.Written(), s
 		}
 	})
 	return opened
@@ -92,7 +92,11 @@ func (c *Conn) Open(b *stream.Batch, head *stream.Head, end bool, handler stream
 
 func (c *Conn) readResponse(in []byte) (int, error) {
 	var s *Stream
-	c.link.Locked(func() { s, c.phase = c.current, begun })
+	c.link.Locked(func() {
+		if unsent := c.link.Sock.Written() == c.writtenBefore; !unsent || c.phase != between {
+			s, c.phase = c.current, begun
+		}
+	})
 	if s == nil {
 		return 0, errUnasked
 	}

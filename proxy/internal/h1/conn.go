@@ -46,8 +46,9 @@ type Conn struct {
 	blanks  int     // bytes of empty lines before this head
 
 	// These are under the link's lock.
-	current *Stream
-	phase   phase
+	current       *Stream
+	phase         phase
+	writtenBefore int64 // the current request, in the client role
 }
 
 func (c *Conn) Finish(cause error) error {

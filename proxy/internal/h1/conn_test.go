@@ -214,3 +214,22 @@ func TestHeadLimitHoldsHoweverItIsSplit(t *testing.T) {
 		}
 	}
 }
+
+// The reader may come to such bytes only after the next request has been given the connection.
+func TestBytesThatCameBeforeARequestWasSentAreNotItsResponse(t *testing.T) {
+	const reply = "HTTP/1.1 204 No Content\r\n\r\n"
+	conn, backend := connect(t, NewClient)
+	ignore := func(*stream.Batch, stream.Stream) {}
+	request, first, second := &stream.Head{Method: "GET", Target: "/"}, newMessage(ignore), newMessage(ignore)
+	var b stream.Batch
+	conn.Open(&b, request, true, first, first)
+	b.Flush()
+	_, _ = io.WriteString(backend, reply)
+	testkit.Check(t, await(t, first.closed))
+
+	conn.Open(&b, request, true, second, second)
+	_, _ = io.WriteString(backend, reply)
+	if err := await(t, second.closed); !errors.Is(err, stream.ErrStale) {
+		t.Errorf("closed with %v", err)
+	}
+}
