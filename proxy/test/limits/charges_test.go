@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
@@ -147,6 +148,9 @@ func TestRetryCopiesAreNoReasonToRefuse(t *testing.T) {
 		peer, message := r.Peer(), testkit.Message(rig.NoiseBytes(4*rig.KiB))
 		calls := make([]*testkit.Stream, 500)
 		for i := range calls {
+			// On a busy machine, all these round trips together outlast one deadline.
+			deadline := time.Now().Add(testkit.Patience)
+			_, _ = peer.Conn.SetDeadline(deadline), slow.Conn.SetDeadline(deadline)
 			calls[i] = peer.Open(testkit.CallFields("/test/Silent"), false).Send(message, true)
 			if peer.Sync(); calls[i].Ended || calls[i].Reset {
 				t.Fatalf("call %d was refused: %q %v", i, calls[i].Final(), calls[i].Code)
