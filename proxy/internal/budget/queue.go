@@ -12,6 +12,7 @@ import (
 const (
 	minChunkBits = 8
 	maxChunkBits = 14
+	MinChunk     = 1 << minChunkBits
 )
 
 var chunkPools [maxChunkBits + 1]sync.Pool

@@ -154,10 +154,10 @@ func (f *Fault) TrailersOnly(contentType string) *stream.Head {
 	}
 }
 
-// Form is the kind of error that a web client can read. It holds nothing that
-// was only lent.
+// Form is the kind of error that a client can read. It holds nothing that was only lent.
 type Form struct {
-	grpcWebType            string
+	// StatusType is set for a client that reads a gRPC status, and is its content type.
+	StatusType             string
 	native, json, headOnly bool
 }
 
@@ -168,7 +168,7 @@ func FormFor(request *stream.Head) Form {
 	switch {
 	case request.Method == http.MethodConnect: // to which a 200, as gRPC-Web's errors have, would open a tunnel
 	case grpcwire.IsWeb(contentType):
-		form.grpcWebType = strings.Clone(contentType[:min(len(contentType), maxType)])
+		form.StatusType = strings.Clone(contentType[:min(len(contentType), maxType)])
 	case grpcwire.Is(contentType, grpcwire.Native):
 		form.native = true
 	default:
@@ -184,8 +184,8 @@ func (f *Fault) Web(form Form) (head *stream.Head, body []byte) {
 	contentType := "text/plain; charset=utf-8"
 	body = []byte(f.Error() + "\n")
 	switch {
-	case form.grpcWebType != "":
-		return f.TrailersOnly(form.grpcWebType), nil
+	case form.StatusType != "":
+		return f.TrailersOnly(form.StatusType), nil
 	case form.native:
 		head.Fields = f.Trailers()
 	case form.json:

@@ -112,7 +112,7 @@ func (c *Conn) request(b *stream.Batch, head *stream.Head, end bool) *Stream {
 	c.goingAway = c.goingAway || c.lastID >= maxStreamID
 	s := c.newStream(c.lastID)
 	s.begin(end)
-	s.sendHeaders(b, head, head.Fields, end)
+	s.sendHeaders(b, head, end)
 	c.updateConnWindow(b)
 	return s
 }

@@ -46,20 +46,16 @@ func (e *encoder) setTableSize(size uint32) {
 	}
 }
 
-// writeBlock takes a nil head for trailers.
-func (e *encoder) writeBlock(out *socket.Buffer, head *stream.Head, fields stream.Fields) {
-	size := fields.Size()
-	if head != nil {
-		size = head.Size()
-	}
+// writeBlock takes trailers as a head that has only fields.
+func (e *encoder) writeBlock(out *socket.Buffer, head *stream.Head) {
+	size := head.Size()
 	out.Grow(size)
-	e.huffman = size > maxUncoded && (head == nil || head.Method == "")
+	e.huffman = size > maxUncoded && head.Method == ""
 	p := out.Bytes
 	if e.announce {
 		p, e.announce = append(p, tableResize), false
 	}
 	switch {
-	case head == nil:
 	case head.Method != "":
 		p = e.appendPseudo(p, ":method", head.Method)
 		p = e.appendPseudo(p, ":scheme", head.Scheme)
@@ -68,11 +64,11 @@ func (e *encoder) writeBlock(out *socket.Buffer, head *stream.Head, fields strea
 		p = e.appendPseudo(p, ":protocol", head.Upgrade)
 	case head.Status == 200:
 		p = e.appendPseudo(p, ":status", "200")
-	default:
+	case head.Status != 0:
 		p = e.appendPseudo(p, ":status", strconv.Itoa(head.Status))
 	}
-	for i := range fields {
-		p = e.appendField(p, &fields[i])
+	for i := range head.Fields {
+		p = e.appendField(p, &head.Fields[i])
 	}
 	out.Bytes = p
 }

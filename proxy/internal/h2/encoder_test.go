@@ -34,7 +34,7 @@ func TestEncodedBlocksDecodeAsTheTableChanges(t *testing.T) {
 			}
 			fields := rapid.SliceOfN(repeatingFields, 1, 4).Draw(t, "fields")
 			out.Free()
-			e.writeBlock(&out, nil, fields)
+			e.writeBlock(&out, &stream.Head{Fields: fields})
 			got, err := decoder.DecodeFull(out.Bytes)
 			if err != nil || !slices.EqualFunc(got, fields, func(got hpack.HeaderField, sent stream.Field) bool {
 				return got.Name == sent.Name && got.Value == sent.Value && (got.Sensitive || !sent.Sensitive)
@@ -54,7 +54,7 @@ func TestSecretsAreNeverShortened(t *testing.T) {
 	}
 	for range 3 {
 		var out socket.Buffer
-		if e.writeBlock(&out, head, head.Fields); strings.Count(string(out.Bytes), "secret") != 5 {
+		if e.writeBlock(&out, head); strings.Count(string(out.Bytes), "secret") != 5 {
 			t.Fatalf("a secret was compressed: %q", out.Bytes)
 		}
 	}

@@ -54,15 +54,28 @@ type Stream struct {
 	expected   int64 // bytes still promised by content-length, or negative
 	sendWindow int64 // negative after a SETTINGS that shrinks it
 	recvWindow streamWindow
+	*waiting   // nil until it has had to wait
+}
+
+// waiting is what a stream holds for a slow peer, and more than half of its size.
+type waiting struct {
 	queue      budget.Queue
 	trailers   *stream.Head
 	held       budget.Account
 	resetTimer *time.Timer
 }
 
+func (s *Stream) beginToWait() {
+	if s.waiting == nil {
+		s.waiting = new(waiting)
+		s.held.Open(s.conn.link.Budget, budget.Queued, s)
+	}
+}
+
+func (s *Stream) queued() bool { return s.waiting != nil && s.queue.Len() > 0 }
+
 func (c *Conn) newStream(id uint32) *Stream {
 	s := &Stream{conn: c, id: id, expected: -1, sendWindow: c.peer.initialWindow, recvWindow: newStreamWindow()}
-	s.held.Open(c.link.Budget, budget.Queued, s)
 	c.streams[id] = s
 	c.open++
 	c.mostStreams = max(c.mostStreams, len(c.streams))
@@ -106,7 +119,7 @@ func (s *Stream) WriteHead(b *stream.Batch, head *stream.Head, end bool) {
 			s.tunnel = tunnel
 			s.begin(end)
 		}
-		s.sendHeaders(b, head, head.Fields, end)
+		s.sendHeaders(b, head, end)
 	})
 }
 
@@ -116,8 +129,8 @@ func (s *Stream) WriteTrailers(b *stream.Batch, trailers stream.Fields) {
 		if !s.writable() {
 			return
 		}
-		if s.out = outEnding; s.queue.Len() == 0 {
-			s.sendHeaders(b, nil, trailers, true)
+		if s.out = outEnding; !s.queued() {
+			s.sendHeaders(b, &stream.Head{Fields: trailers}, true)
 			return
 		}
 		s.trailers = trailers.Clone()
@@ -135,7 +148,7 @@ func (s *Stream) WriteData(b *stream.Batch, p []byte, end bool) {
 
 func (s *Stream) writeData(b *stream.Batch, p []byte, end bool) {
 	s.begin(end)
-	if s.queue.Len() == 0 && (end || !s.conn.link.PutOff(b)) {
+	if !s.queued() && (end || !s.conn.link.PutOff(b)) {
 		if len(p) == 0 && end {
 			s.frameData(b, nil, true)
 		}
@@ -149,6 +162,7 @@ func (s *Stream) writeData(b *stream.Batch, p []byte, end bool) {
 		}
 	}
 	if len(p) > 0 {
+		s.beginToWait()
 		s.queue.Append(p)
 		s.held.Set(s.footprint())
 		s.schedule()
@@ -241,6 +255,7 @@ func (s *Stream) onEndSent(b *stream.Batch) {
 	case s.tunnel:
 	default:
 		s.finish(b, nil)
+		s.beginToWait()
 		s.held.Set(streamCost)
 		s.resetTimer = time.AfterFunc(resetDelay, func() { s.conn.link.Act(s.onOverdue) })
 	}
@@ -299,9 +314,11 @@ func (s *Stream) finish(b *stream.Batch, err error) {
 	c := s.conn
 	s.done = true
 	c.open--
-	s.queue.Clear()
-	s.trailers.Free()
-	s.trailers = nil
+	if s.waiting != nil {
+		s.queue.Clear()
+		s.trailers.Free()
+		s.trailers = nil
+	}
 	s.recvWindow.close(c.link.Budget.Growth)
 	// Only a connection that has carried bulk need read the clock.
 	if c.path.measured && s.recvWindow.settled == 0 {
@@ -318,10 +335,10 @@ func (s *Stream) finish(b *stream.Batch, err error) {
 }
 
 func (s *Stream) close(b *stream.Batch, err error) {
-	s.finish(b, err)
-	s.held.Set(0)
-	if s.resetTimer != nil {
-		s.resetTimer.Stop()
+	if s.finish(b, err); s.waiting != nil {
+		if s.held.Set(0); s.resetTimer != nil {
+			s.resetTimer.Stop()
+		}
 	}
 	s.conn.forget(s)
 	s.conn.closeIfRetired()

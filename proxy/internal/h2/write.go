@@ -48,7 +48,7 @@ func (c *Conn) sendable() int64 {
 
 // schedule gives a stream turns, if it has both data and window.
 func (s *Stream) schedule() {
-	if !s.scheduled && s.queue.Len() > 0 && s.sendWindow > 0 {
+	if !s.scheduled && s.queued() && s.sendWindow > 0 {
 		s.scheduled = true
 		s.conn.ready = append(s.conn.ready, s)
 	}
@@ -69,7 +69,7 @@ func (s *Stream) takeTurn(b *stream.Batch) {
 	case end:
 		s.onEndSent(b)
 	case last && s.trailers != nil:
-		s.sendHeaders(b, nil, s.trailers.Fields, true)
+		s.sendHeaders(b, s.trailers, true)
 	}
 }
 
@@ -85,12 +85,11 @@ func (s *Stream) frameData(b *stream.Batch, p []byte, end bool) {
 	}
 }
 
-// sendHeaders takes a nil head for trailers.
-func (s *Stream) sendHeaders(b *stream.Batch, head *stream.Head, fields stream.Fields, end bool) {
+func (s *Stream) sendHeaders(b *stream.Batch, head *stream.Head, end bool) {
 	c := s.conn
 	start := len(c.link.Out.Bytes)
 	c.writeFrame(http2.FrameHeaders, 0, s.id, nil)
-	c.encoder.writeBlock(&c.link.Out, head, fields)
+	c.encoder.writeBlock(&c.link.Out, head)
 	c.frameBlock(start, s.id, endStreamFlag(end))
 	c.noteWork()
 	c.link.Wrote(b)

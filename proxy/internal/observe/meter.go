@@ -15,7 +15,7 @@ import (
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
-type Protocol int
+type Protocol uint8
 
 const (
 	GRPC Protocol = iota

@@ -15,17 +15,15 @@ import (
 type exchange struct {
 	line unfinished
 
-	mu         sync.Mutex
-	relay      *Relay
-	lane       *Lane
-	pool       stream.Pool
-	client     stream.Stream
-	origin     *origin.Client
-	record     observe.Request
-	protocol   observe.Protocol
-	form       fault.Form
-	statusType string
-	timeout    time.Duration
+	mu      sync.Mutex
+	relay   *Relay
+	lane    *Lane
+	pool    stream.Pool
+	client  stream.Stream
+	origin  *origin.Client
+	record  observe.Request
+	form    fault.Form
+	timeout time.Duration
 
 	backend           stream.Stream // nil between attempts, and once it has nothing more to do
 	replay            *replay       // nil once the request can no longer be sent again
@@ -37,6 +35,7 @@ type exchange struct {
 	// A retry sends this many bytes that have been credited already.
 	resent int32
 
+	protocol        observe.Protocol
 	attempts        uint8
 	counted         bool // holds one of lane.Slots
 	requestEnded    bool

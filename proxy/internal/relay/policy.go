@@ -67,7 +67,7 @@ var (
 
 func readCall(x *exchange, head *stream.Head) {
 	x.timeout = grpcwire.Timeout(head.Fields.Get("grpc-timeout"))
-	x.statusType = grpcwire.StatusType(head.Fields.Get("content-type"))
+	x.form.StatusType = grpcwire.StatusType(head.Fields.Get("content-type"))
 }
 func readPage(x *exchange, head *stream.Head) { x.form = fault.FormFor(head) }
 
@@ -86,7 +86,7 @@ func dropTrailers(x *exchange, b *stream.Batch, _ stream.Fields) { x.forward(b, 
 func tellStatus(x *exchange, b *stream.Batch, f *fault.Fault) {
 	switch {
 	case x.outcome.status == 0:
-		x.client.WriteHead(b, f.TrailersOnly(x.statusType), true)
+		x.client.WriteHead(b, f.TrailersOnly(x.form.StatusType), true)
 	case f == fault.ShuttingDown && !x.response.Between():
 		// Clients read a status or a reset inside a message as INTERNAL. The
 		// close of the connection, which follows, they read as UNAVAILABLE.

@@ -42,7 +42,8 @@ func (r *replay) chargeUnsent(quarters int) bool {
 	return r.fixed.Take(r.head.Footprint(), quarters)
 }
 
-// chargeReplay follows any change, and drops a copy for which there is no room.
+// chargeReplay follows any change, and drops a copy for which there is no room. It
+// counts a short body before that has come, which spares most calls a second charge.
 func (x *exchange) chargeReplay() {
 	r := x.replay
 	if x.backend == nil {
@@ -51,7 +52,7 @@ func (x *exchange) chargeReplay() {
 	}
 	r.fixed.Set(0)
 	r.queued.Set(0)
-	if r.body.Len() > maxReplay || !r.optional.Take(r.head.Footprint()+r.bodySize(), 2) {
+	if r.body.Len() > maxReplay || !r.optional.Take(r.head.Footprint()+max(r.bodySize(), budget.MinChunk), 2) {
 		x.dropReplay()
 	}
 }
