@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,9 @@ func startSidecar(base settings.Settings) (started *sidecar, err error) {
 		s.log.Warn(warning)
 	}
 
+	if !s.settings.Pprof { // nobody could read the samples, which cost up to 1% of the CPU
+		runtime.MemProfileRate = 0
+	}
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.proxy, err = s.newProxy(metrics); err != nil {
