@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -84,8 +85,9 @@ func (p *Proxy) addBackend(at address.Backend, protocol string, sole bool) {
 	}
 	if sole {
 		probing.Knocks = health.Knocks{
-			Knock:  func(ctx context.Context) error { return backend.Knock(ctx, at.Network, at.Address) },
-			Period: time.Second, Seen: at.Network == "unix" || !backend.KnocksUnseen, Refusing: p.followListener,
+			Knock:   func(ctx context.Context) error { return backend.Knock(ctx, at.Network, at.Address) },
+			Answers: func() bool { return socket.Answers(at.Address) },
+			Period:  time.Second, Seen: at.Network == "unix" || runtime.GOOS != "linux", Refusing: p.followListener,
 		}
 	}
 	if at.InPod() && !probing.Knocks.Seen {
@@ -162,7 +164,7 @@ func (b *endpoint) open(ctx context.Context, route backend.Route, protocol strin
 	}
 	connecting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	route.Bulk = route.Bulk || protocol == "h2" // whose windows bound what the server queues
+	route.LargeSegments = route.LargeSegments || protocol == "h2" // whose windows bound what the server queues
 	conn, err := backend.Dial(connecting, b.address.Network, b.address.Address, route)
 	if err != nil {
 		return nil, err

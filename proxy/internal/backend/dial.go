@@ -81,8 +81,9 @@ func Dial(ctx context.Context, network, at string, route Route) (net.Conn, error
 	return nil, errNoSource
 }
 
-// Knock finds out whether anything listens at an address.
+// Knock finds out whether anything listens at an address. Over TCP on Linux, the server never learns of it.
 func Knock(ctx context.Context, network, at string) error {
+	stopShort := func(_, _ string, raw syscall.RawConn) error { return raw.Control(socket.StopShort) }
 	conn, err := address.Dial(&net.Dialer{Control: stopShort, KeepAlive: -1}, ctx, network, at)
 	if err != nil {
 		return err
@@ -94,10 +95,7 @@ func (r Route) prepare(network, _ string, raw syscall.RawConn) error {
 	if network == "unix" {
 		return nil
 	}
-	return raw.Control(func(fd uintptr) {
-		tuneSource(int(fd), !r.Bulk)
-		socket.StartSmall(fd)
-	})
+	return raw.Control(func(fd uintptr) { socket.PrepareDial(fd, r.LargeSegments) })
 }
 
 func (r Route) dialFrom(ctx context.Context, from, to netip.Addr, port string) (net.Conn, error) {

@@ -43,8 +43,8 @@ type Route struct {
 	Version, Cipher uint16
 	// Worker reads the client. It reads the backend too, so that no request changes threads.
 	Worker poll.Worker
-	// Bulk is for large uploads and for HTTP/2, which the small segments of other connections would slow.
-	Bulk bool
+	// LargeSegments are for large uploads and for HTTP/2, which the small ones of other connections would slow.
+	LargeSegments bool
 }
 
 // SomeTLS is the Version of a client whose TLS a load balancer judged and ended.
@@ -154,7 +154,7 @@ func (s *Session) Web(head *stream.Head) stream.Pool {
 		return &s.web
 	}
 	bulk := s.route
-	bulk.Bulk = true
+	bulk.LargeSegments = true
 	return &lease{pool: s.pools.pair(bulk).http1}
 }
 

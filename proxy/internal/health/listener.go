@@ -23,6 +23,9 @@ const (
 // Knocks says how to ask whether a server's listener is open.
 type Knocks struct {
 	Knock func(context.Context) error
+	// Answers saves a routine knock by returning true. It is never asked of a server that
+	// refuses, where one connect in thousands reaches its own socket.
+	Answers func() bool
 	// Period is the time between knocks while nothing suggests a change.
 	Period time.Duration
 	// Seen means that the server accepts each knock, so they are kept few.
@@ -76,6 +79,9 @@ func (m *Monitor) watchListener() {
 		case <-m.ctx.Done():
 			return
 		case <-time.After(pause):
+			if !m.Refusing() && l.Answers() {
+				continue
+			}
 		case <-l.suspicion:
 			pause = knockGap / 2
 		}

@@ -3,6 +3,7 @@ package health
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -18,7 +19,8 @@ const period = 100 * time.Millisecond
 // port is a server's listener, and what the monitor has said of it.
 type port struct {
 	*Monitor
-	t *testing.T
+	t       *testing.T
+	answers atomic.Bool
 
 	mu              sync.Mutex
 	answer          error
@@ -34,7 +36,7 @@ func withPort(t *testing.T, test func(*port)) {
 		defer func() { cancel(); time.Sleep(time.Second) }()
 		p.Monitor = NewMonitor(ctx, Config{
 			Log: zap.NewNop(), Observer: observe.New(zap.NewNop(), false, false),
-			Knocks: Knocks{Knock: p.knocked, Period: period, Refusing: p.told},
+			Knocks: Knocks{Knock: p.knocked, Answers: p.answers.Load, Period: period, Refusing: p.told},
 		})
 		test(p)
 	})
@@ -160,5 +162,21 @@ func TestManyClosesCostFewKnocks(t *testing.T) {
 		if idle := p.after(time.Second, false, 0) - busy; busy > 520 || idle > 10 {
 			t.Errorf("%d knocks in a busy second, and %d in an idle one", busy, idle)
 		}
+	})
+}
+
+func TestAnAnswerSavesOnlyARoutineKnockAtAServerThatAccepts(t *testing.T) {
+	withPort(t, func(p *port) {
+		p.answers.Store(true)
+		p.Dialed(nil)
+		if knocks := p.after(time.Minute, false, 0); knocks > 0 {
+			t.Errorf("%d knocks at a server that answers", knocks)
+		}
+		p.set(syscall.ECONNREFUSED, 0)
+		p.Suspect()
+		p.after(0, true, 1)
+		p.after(time.Minute, true, 1)
+		p.set(nil, 0)
+		p.after(10*time.Millisecond, false, 2)
 	})
 }

@@ -11,7 +11,7 @@ import (
 // As in package poll, calls that each connection repeats do not tell the scheduler.
 
 func setOption(fd uintptr, level, option, value int) (ok bool) {
-	word := int32(value)
+	word := [2]int32{int32(value)} // the second is for SO_LINGER, and other options ignore it
 	_, _, errno := syscall.RawSyscall6(unix.SYS_SETSOCKOPT, fd, uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&word)), unsafe.Sizeof(word), 0)
 	return errno == 0
 }

@@ -44,3 +44,34 @@ func TestCorkedTailDoesNotHoldUpItsFIN(t *testing.T) {
 		t.Error("the connection waits for room that it does not need")
 	}
 }
+
+func TestAnswersTellsOfAListenerThatSeesNothing(t *testing.T) {
+	addr := testkit.ReserveAddr(t)
+	if Answers(addr) {
+		t.Error("a port answers before it listens")
+	}
+	listener := testkit.Listen(t, addr)
+	const knocks = 100
+	for range knocks {
+		if !Answers(addr) {
+			t.Fatal("a listener does not answer")
+		}
+	}
+	// The accept queue is in order, so what comes out before this connection is a knock.
+	last, err := net.Dial("tcp", addr)
+	testkit.Check(t, err)
+	defer func() { _ = last.Close() }()
+	seen := -1
+	for from := ""; from != last.LocalAddr().String(); seen++ {
+		conn, err := listener.Accept()
+		testkit.Check(t, err)
+		from = conn.RemoteAddr().String()
+		_ = conn.Close()
+	}
+	// One is seen if this process is kept off the CPU for a delayed ACK's 200 ms.
+	if seen > 5 {
+		t.Errorf("the listener accepted %d of %d knocks", seen, knocks)
+	}
+	testkit.Check(t, listener.Close())
+	testkit.Eventually(t, "no answer", func() bool { return !Answers(addr) })
+}

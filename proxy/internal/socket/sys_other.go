@@ -2,12 +2,13 @@
 
 package socket
 
-import (
-	"time"
-)
+import "time"
 
-// Only Linux has containers whose limit counts the kernel's buffers.
+// Only Linux has containers whose limit counts the kernel's buffers, and connects that stop short.
 
+func PrepareDial(uintptr, bool)       {}
+func StopShort(uintptr)               {}
+func Answers(string) bool             { return false }
 func roundTrip(uintptr) time.Duration { return 0 }
 func limitUnsent(uintptr, int)        {}
 func fixBuffer(uintptr, int, int)     {}
