@@ -19,10 +19,13 @@ type Lender interface {
 	Return(c *Conn, reusable bool)
 }
 
-// loan is a closed stream, as the task of returning its connection.
-type loan Stream
+// loan is a second handler of a stream's close, which returns the connection outside the lock.
+type loan struct{ stream.Handler }
 
-func (l *loan) Do() { l.lender.Return(l.conn, l.sequel == keepAlive) }
+func (loan) OnClose(_ *stream.Batch, closed stream.Stream, _ error) {
+	s := closed.(*Stream)
+	s.lender.Return(s.conn, s.sequel == keepAlive)
+}
 
 func NewClient(sock *socket.Conn, b *budget.Budget) *Conn {
 	c := &Conn{link: new(link.Link)}

@@ -271,11 +271,11 @@ func (s *Stream) close(b *stream.Batch, err error) {
 	if s.offer != nil {
 		s.offer.drop()
 	}
+	b.Closed(s.handler, s, err)
 	if s.lender != nil {
 		if s.sequel = keepAlive; c.link.Stopped() {
 			s.sequel = closes
 		}
-		b.Then((*loan)(s))
+		b.Closed(loan{}, s, err)
 	}
-	b.Closed(s.handler, s, err)
 }

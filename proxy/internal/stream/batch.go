@@ -9,14 +9,10 @@ import "github.com/splitproxy/splitproxy/proxy/internal/panics"
 // that a handler takes. The zero value is ready to use.
 type Batch struct {
 	events []event
-	tasks  []Task
 	dirty  []Flusher
 }
 
 type Flusher interface{ Flush(*Batch) }
-
-// Task is work that must not run under a connection's lock.
-type Task interface{ Do() }
 
 type event struct {
 	handler Handler
@@ -40,9 +36,6 @@ func (b *Batch) add(e event) {
 	}
 }
 
-// Then arranges a task. It runs before anything is flushed.
-func (b *Batch) Then(t Task) { b.tasks = append(b.tasks, t) }
-
 func (b *Batch) Wrote(conn Flusher) { b.dirty = append(b.dirty, conn) }
 
 // Crowded reports whether one read has fanned out to many connections.
@@ -50,9 +43,6 @@ func (b *Batch) Crowded() bool { return len(b.dirty) >= 16 }
 
 // Deliver calls the handlers, which may add events as it goes.
 func (b *Batch) Deliver() {
-	if len(b.events) == 0 && len(b.tasks) == 0 {
-		return
-	}
 	for i := 0; i < len(b.events); i++ {
 		e := b.events[i]
 		b.events[i] = event{} // so that a panic cannot deliver it twice
@@ -66,12 +56,7 @@ func (b *Batch) Deliver() {
 			e.handler.OnSent(b, e.stream, int(e.sent))
 		}
 	}
-	for i, t := range b.tasks {
-		if b.tasks[i] = nil; t != nil {
-			t.Do()
-		}
-	}
-	b.events, b.tasks = b.events[:0], b.tasks[:0]
+	b.events = b.events[:0]
 }
 
 // Flush calls the handlers and writes to the sockets. It does not wait.
