@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -16,10 +17,15 @@ import (
 // as long as it kept streams waiting.
 const declinePeriod = 5 * time.Second
 
-// newConnectPool has HTTP/2 connections for Connect's streams, which need them for
+// connectPool has HTTP/2 connections for Connect's streams, which need them for
 // full duplex. They are not the gRPC pool's, which cmux has given to a gRPC server.
-func newConnectPool(config Config) (p *H2C) {
-	sounded := config
+type connectPool struct {
+	*H2C
+	declinedUntil atomic.Pointer[time.Time]
+}
+
+func newConnectPool(config Config) *connectPool {
+	p, sounded := new(connectPool), config
 	sounded.Dial = func(ctx context.Context) (*socket.Conn, error) {
 		began := time.Now()
 		err := soundOut(ctx, config)
@@ -31,7 +37,8 @@ func newConnectPool(config Config) (p *H2C) {
 		}
 		return nil, err
 	}
-	return NewH2C(sounded)
+	p.H2C = NewH2C(sounded)
+	return p
 }
 
 // soundOut learns whether the server takes Connect over HTTP/2, from requests that
@@ -53,7 +60,7 @@ func soundOut(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	request, _ := http.NewRequestWithContext(ctx, http.MethodOptions, schemeOf(sock)+"://localhost"+primePath, nil)
+	request, _ := http.NewRequestWithContext(ctx, http.MethodOptions, sock.Scheme()+"://localhost"+primePath, nil)
 	request.Header.Set("Content-Type", "application/connect+proto")
 	for range 2 {
 		response, err := conn.RoundTrip(request)
@@ -68,7 +75,7 @@ func soundOut(ctx context.Context, config Config) error {
 	return nil
 }
 
-func (p *H2C) declined() bool {
+func (p *connectPool) declined() bool {
 	until := p.declinedUntil.Load()
 	return until != nil && time.Now().Before(*until)
 }
@@ -76,7 +83,7 @@ func (p *H2C) declined() bool {
 // preference tries one pool before another. A stream moves on only while it is
 // unsent, so none runs twice.
 type preference struct {
-	first *H2C
+	first *connectPool
 	next  stream.Pool
 }
 

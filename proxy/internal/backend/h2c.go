@@ -2,14 +2,11 @@ package backend
 
 import (
 	"context"
-	"sync/atomic"
-	"time"
 
 	"github.com/splitproxy/splitproxy/pool"
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
-	"github.com/splitproxy/splitproxy/proxy/internal/socket"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -17,10 +14,7 @@ import (
 const primePath = "/splitproxy.Pool/Prime"
 
 // H2C is a pool for gRPC, or for Connect.
-type H2C struct {
-	conns         *pool.H2C[h2cConn]
-	declinedUntil atomic.Pointer[time.Time] // for Connect
-}
+type H2C struct{ conns *pool.H2C[h2cConn] }
 
 func NewH2C(config Config) *H2C {
 	p := new(H2C)
@@ -30,16 +24,9 @@ func NewH2C(config Config) *H2C {
 			return h2cConn{}, err
 		}
 		conn := h2.NewClient(sock, config.Budget, h2.Client{Room: p.conns.Wake, Leaving: config.Leaving, Primer: primer})
-		return h2cConn{conn, &config, schemeOf(sock), false}, nil
+		return h2cConn{conn, &config, sock.Scheme(), false}, nil
 	})
 	return p
-}
-
-func schemeOf(sock *socket.Conn) string {
-	if sock.Secure() {
-		return "https"
-	}
-	return "http"
 }
 
 func (p *H2C) Open(b *stream.Batch, head *stream.Head, end bool, handler stream.Handler) (s stream.Stream, err error) {

@@ -63,8 +63,9 @@ type Pools struct {
 }
 
 type pair struct {
-	http1 *HTTP1
-	h2c   []*H2C // for gRPC, and then for Connect at each backend, in the order to try them
+	http1   *HTTP1
+	grpc    *H2C
+	connect []*connectPool // one for each backend, in the order to try them
 }
 
 func NewPools(configure func(Route) (grpc, web Config, connect []Config)) *Pools {
@@ -81,9 +82,9 @@ func (p *Pools) pair(route Route) *pair {
 		return found
 	}
 	grpc, web, connect := p.configure(route)
-	made := &pair{h2c: []*H2C{NewH2C(grpc)}, http1: NewHTTP1(web)}
+	made := &pair{grpc: NewH2C(grpc), http1: NewHTTP1(web)}
 	for _, config := range connect {
-		made.h2c = append(made.h2c, newConnectPool(config))
+		made.connect = append(made.connect, newConnectPool(config))
 	}
 	if p.pairs[route] = made; p.closed {
 		made.close()
@@ -100,7 +101,8 @@ func (p *Pools) all() []*pair {
 func (p *Pools) Len() (h2c, http1 int) {
 	for _, pair := range p.all() {
 		http1 += pair.http1.conns.Len()
-		for _, pool := range pair.h2c {
+		h2c += pair.grpc.conns.Len()
+		for _, pool := range pair.connect {
 			h2c += pool.conns.Len()
 		}
 	}
@@ -127,7 +129,8 @@ func (p *Pools) Close() {
 
 func (p *pair) close() {
 	p.http1.Close()
-	for _, pool := range p.h2c {
+	p.grpc.conns.Close()
+	for _, pool := range p.connect {
 		pool.conns.Close()
 	}
 }
@@ -145,7 +148,7 @@ func (p *Pools) NewSession(route Route) *Session {
 	return &Session{pools: p, route: route, pair: pair, web: lease{pool: pair.http1}}
 }
 
-func (s *Session) GRPC() stream.Pool { return s.pair.h2c[0] }
+func (s *Session) GRPC() stream.Pool { return s.pair.grpc }
 
 // Web keeps a large upload that depends on a sign-in with its connection.
 func (s *Session) Web(head *stream.Head) stream.Pool {
@@ -163,7 +166,7 @@ func (s *Session) Web(head *stream.Head) stream.Pool {
 func (s *Session) Connect(head *stream.Head) stream.Pool {
 	var pool stream.Pool = &s.web
 	if !signsIn(head) {
-		for _, first := range slices.Backward(s.pair.h2c[1:]) {
+		for _, first := range slices.Backward(s.pair.connect) {
 			pool = preference{first, pool}
 		}
 	}

@@ -82,9 +82,7 @@ func (c *Conn) accept(text string, rest []byte, refusal error) {
 	c.blanks = 0
 	head := stream.NewHead(stream.HTTP11)
 	defer head.Free()
-	if head.Scheme = "http"; l.Sock.Secure() {
-		head.Scheme = "https"
-	}
+	head.Scheme = l.Sock.Scheme()
 	hop, err := parseRequest(text, head)
 	c.body = newBody(hop.chunked, head.Length)
 	if refusal != nil {

@@ -40,6 +40,13 @@ func New(conn poll.Conn) *Conn { return &Conn{Conn: conn} }
 
 func (c *Conn) Secure() bool { return c.TLS != nil }
 
+func (c *Conn) Scheme() string {
+	if c.Secure() {
+		return "https"
+	}
+	return "http"
+}
+
 // Direct reports whether a write reaches the kernel at once, and not by a goroutine.
 func (c *Conn) Direct() bool {
 	_, ok := c.Worker()
