@@ -128,6 +128,7 @@ func (c Config) withDefaults() Config {
 		c.TLSCiphers = nil
 	}
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	c.Metrics = cmp.Or[prometheus.Registerer](c.Metrics, prometheus.NewRegistry())
 	if c.TrustedProxies == nil {
 		c.TrustedProxies = defaults.TrustedProxies()
 	}

@@ -30,11 +30,12 @@ var (
 // with what a rightly configured server expects, and tries the other scheme only
 // after a sign of a mistake, because that puts an error in a server's log.
 type examiner struct {
-	address address.Backend
-	tls     func() *tls.Config
-	http2   bool     // in plaintext, begin with HTTP/2
-	ciphers []uint16 // those to ask a followed server about
-	deaf    bool     // it has sat on a hello, so it is sent no more without a reason
+	address             address.Backend
+	tls                 func() *tls.Config
+	http2               bool     // in plaintext, begin with HTTP/2
+	ciphers             []uint16 // those to ask a followed server about
+	deaf                bool     // it has sat on a hello, so it is sent no more without a reason
+	askedForCertificate bool     // in the last handshake
 }
 
 // examine returns nil for a server that can be used. Either way it may return a
@@ -97,15 +98,15 @@ func (e *examiner) askPlain(ctx context.Context) (w *witness, got answer, err er
 }
 
 func (e *examiner) examineTLS(ctx context.Context) (*witness, *Failure) {
-	w, askedForCertificate, err := e.handshake(ctx, e.tls())
+	w, err := e.handshake(ctx, e.tls())
 	if err == nil {
 		// TLS 1.3 refuses a client only after the handshake, and nginx only in its answer.
-		got, err := e.askSecure(ctx, w, askedForCertificate)
+		got, err := e.askSecure(ctx, w, e.askedForCertificate)
 		switch {
-		case askedForCertificate && isAlert(err):
+		case e.askedForCertificate && isAlert(err):
 			w.close()
 			return nil, wantsCertificate.because(err)
-		case askedForCertificate && got.status == http.StatusBadRequest && namesCertificate.MatchString(got.body):
+		case e.askedForCertificate && got.status == http.StatusBadRequest && namesCertificate.MatchString(got.body):
 			return w, wantsCertificate
 		}
 		return w, nil
@@ -114,7 +115,7 @@ func (e *examiner) examineTLS(ctx context.Context) (*witness, *Failure) {
 	switch {
 	case isUnverified:
 		return nil, unverified.because(err)
-	case askedForCertificate && isAlert(err):
+	case e.askedForCertificate && isAlert(err):
 		return nil, wantsCertificate.because(err)
 	case isDialError(err), isAlert(err):
 		return nil, unreachable(err)
@@ -151,7 +152,7 @@ func (e *examiner) askSecure(ctx context.Context, w *witness, needAnswer bool) (
 // tryTLS finds out whether the server shakes hands at all. It verifies
 // nothing, because it sends nothing that is secret.
 func (e *examiner) tryTLS(ctx context.Context) (*witness, error) {
-	w, _, err := e.handshake(ctx, &tls.Config{InsecureSkipVerify: true, ServerName: e.tls().ServerName})
+	w, err := e.handshake(ctx, &tls.Config{InsecureSkipVerify: true, ServerName: e.tls().ServerName})
 	if err == nil {
 		_, _ = e.askSecure(ctx, w, false)
 	}
@@ -166,7 +167,7 @@ func (e *examiner) touch(ctx context.Context) (*witness, error) {
 		w.close()
 		return nil, err
 	}
-	w, _, err := e.handshake(ctx, e.tls())
+	w, err := e.handshake(ctx, e.tls())
 	if err == nil {
 		e.settle(ctx, w)
 	}
@@ -189,15 +190,16 @@ func (e *examiner) connect(ctx context.Context) (*witness, error) {
 	return &witness{raw: conn, conn: conn, in: bufio.NewReader(conn)}, nil
 }
 
-func (e *examiner) handshake(ctx context.Context, base *tls.Config) (w *witness, askedForCertificate bool, err error) {
+func (e *examiner) handshake(ctx context.Context, base *tls.Config) (w *witness, err error) {
+	e.askedForCertificate = false
 	if w, err = e.connect(ctx); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	config := base.Clone()
 	config.NextProtos = []string{"http/1.1", "h2"}
 	config.ClientSessionCache = nil // a resumed session shows neither side's certificate
 	config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		askedForCertificate = true
+		e.askedForCertificate = true
 		return clientCertificate(base, request)
 	}
 	secure := tls.Client(w.raw, config)
@@ -207,10 +209,9 @@ func (e *examiner) handshake(ctx context.Context, base *tls.Config) (w *witness,
 			e.deaf, err = true, io.EOF
 		}
 		_ = w.raw.Close()
-		return nil, askedForCertificate, err
+		return nil, err
 	}
-	w.askedForCertificate = askedForCertificate
-	return w, askedForCertificate, nil
+	return w, nil
 }
 
 // clientCertificate chooses as crypto/tls does.

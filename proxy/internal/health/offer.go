@@ -52,7 +52,7 @@ func (e *examiner) learn(ctx context.Context) (*witness, *Offer, *Failure) {
 		return w, &Offer{witness: w}, nil
 	case !e.address.TLS:
 		return w, &Offer{}, nil
-	case w.askedForCertificate && e.tls().GetClientCertificate == nil && len(e.tls().Certificates) == 0:
+	case e.askedForCertificate && e.tls().GetClientCertificate == nil && len(e.tls().Certificates) == 0:
 		return w, nil, wantsCertificate
 	}
 	// The witness is older than every answer below, so it vouches for them all.
@@ -78,7 +78,7 @@ func (e *examiner) listCiphers(ctx context.Context) (taken []uint16, err error) 
 	config := e.tls()
 	config.MinVersion, config.MaxVersion, config.CipherSuites = tls.VersionTLS12, tls.VersionTLS12, slices.Clone(e.ciphers)
 	for len(config.CipherSuites) > 0 {
-		w, _, err := e.handshake(ctx, config)
+		w, err := e.handshake(ctx, config)
 		if isDialError(err) || isTimeout(err) {
 			return nil, err
 		} else if err != nil {

@@ -38,8 +38,6 @@ type witness struct {
 	framer *http2.Framer // nil unless it speaks HTTP/2
 	spent  bool          // its answer has no clean end, or said that it is the last
 
-	askedForCertificate bool
-
 	fallen atomic.Bool
 	reader sync.WaitGroup
 }

@@ -93,6 +93,9 @@ type closing struct {
 
 // close takes each turn of a link that has stopped, and reports whether it was the last.
 func (l *Link) close() (over bool) {
+	if l.turn.closing.began == 0 {
+		l.fail(panics.Guard(l.finish))
+	}
 	over = true
 	if l.fail(panics.Guard(func() { over = !l.lingers() })); over {
 		l.release()
@@ -124,9 +127,6 @@ func (l *Link) finish() {
 // answer its next byte with RST, which can destroy a reply that it has yet to read (rule 6).
 func (l *Link) lingers() bool {
 	sock, c, now := l.Sock, &l.turn.closing, l.turn.now
-	if c.began == 0 {
-		l.finish()
-	}
 	undelivered := sock.Backlog()
 	if l.Linger > 0 && !sock.Brief() {
 		undelivered = sock.Undelivered()

@@ -187,12 +187,9 @@ func (o *Observer) Watch(g Gauges) {
 		func() float64 { return float64(g.LinesDropped()) }))
 }
 
-// Register does nothing with a nil registry.
 func (o *Observer) Register(registry prometheus.Registerer) (err error) {
 	for _, c := range o.collectors {
-		if registry != nil {
-			err = errors.Join(err, registry.Register(c))
-		}
+		err = errors.Join(err, registry.Register(c))
 	}
 	return err
 }

@@ -84,13 +84,14 @@ func (x *exchange) send(b *stream.Batch, to stream.Opener) bool {
 // retry follows the policy's sign that the request may go again, and reports
 // whether it has dealt with it.
 func (x *exchange) retry(b *stream.Batch) bool {
-	switch policy := x.lane.Policy; {
-	case x.replay != nil && x.attempts < policy.maxAttempts:
+	switch stale := errors.Is(x.lane.Policy.retryOn, stream.ErrStale); {
+	case x.replay != nil && x.attempts < x.lane.Policy.maxAttempts:
 		x.lane.Retries.Inc()
-		if policy.retryDials || !x.send(b, x.pool) {
+		// A request that makes the backend hang up would use up every idle connection.
+		if stale || !x.send(b, x.pool) {
 			x.wait(b)
 		}
-	case policy.handsBack:
+	case !stale: // a refusal proves to the client, too, that nothing ran
 		x.outcome.fault = fault.Unreachable
 		x.decide(b)
 		x.client.Reset(b, stream.Refused)

@@ -24,12 +24,8 @@ type Policy struct {
 
 	// When a request may be sent again.
 	repeatable  func(*stream.Head) bool
-	retryOn     error
+	retryOn     error // stream.ErrRefused or stream.ErrStale
 	maxAttempts uint8
-	// A request that makes the backend hang up would use up every idle connection.
-	retryDials bool
-	// handsBack means that retryOn proves to the client, too, that nothing ran.
-	handsBack bool
 
 	// How a failure is told, and how the result is named.
 	tell func(*exchange, *stream.Batch, *fault.Fault)
@@ -42,16 +38,15 @@ var (
 		readRequest: readCall, readResponse: dropInterim, watchBody: (*exchange).watchMessages,
 		pauses: betweenMessages, endRequest: dropTrailers,
 		repeatable: func(*stream.Head) bool { return true },
-		retryOn:    stream.ErrRefused, handsBack: true,
-		maxAttempts: 5, // enough to step over several connections that retire together
-		tell:        tellStatus, name: (*outcome).grpcResult,
+		retryOn:    stream.ErrRefused, maxAttempts: 5, // enough to step over several connections that retire together
+		tell: tellStatus, name: (*outcome).grpcResult,
 	}
 	Web = &Policy{
 		pool: "http1", waitingQuarters: 3,
 		readRequest: readPage, readResponse: (*exchange).inspect, watchBody: (*exchange).watchPage,
 		pauses: func(*exchange, []byte) bool { return false }, endRequest: (*exchange).forwardTrailers,
 		repeatable: (*stream.Head).Repeatable,
-		retryOn:    stream.ErrStale, retryDials: true, maxAttempts: 2,
+		retryOn:    stream.ErrStale, maxAttempts: 2,
 		tell: tellPage, name: (*outcome).webResult,
 	}
 	// Connect's streams are sent again as calls are, and fail as pages do.
@@ -60,7 +55,7 @@ var (
 		readRequest: readPage, readResponse: (*exchange).inspect, watchBody: (*exchange).watchPage,
 		pauses: betweenMessages, endRequest: (*exchange).forwardTrailers,
 		repeatable: GRPC.repeatable,
-		retryOn:    stream.ErrRefused, handsBack: true, maxAttempts: GRPC.maxAttempts,
+		retryOn:    stream.ErrRefused, maxAttempts: GRPC.maxAttempts,
 		tell: tellPage, name: (*outcome).webResult,
 	}
 )
