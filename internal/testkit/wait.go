@@ -58,3 +58,10 @@ func Check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+// Await calls start, and waits for the end of the connection that it starts.
+func Await(start func(closed func(error))) error {
+	ended := make(chan error, 1)
+	start(func(err error) { ended <- err })
+	return <-ended
+}

@@ -6,7 +6,6 @@ import (
 	"github.com/splitproxy/splitproxy/pool"
 	"github.com/splitproxy/splitproxy/proxy/internal/grpcwire"
 	"github.com/splitproxy/splitproxy/proxy/internal/h2"
-	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/stream"
 )
 
@@ -68,7 +67,9 @@ type h2cConn struct {
 }
 
 func (c h2cConn) Run() error {
-	err := link.Await(c.Start)
+	ended := make(chan error, 1)
+	c.Start(func(err error) { ended <- err })
+	err := <-ended
 	c.config.Ended(err, c.Settle(context.Background()) != nil)
 	return err
 }

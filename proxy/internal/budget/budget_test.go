@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 )
 
 func TestEvictsTheLongestStalledUntilItFits(t *testing.T) {
@@ -151,4 +153,25 @@ func TestQueueIsFirstInFirstOut(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestAPanicUnderTheLockFreesIt(t *testing.T) {
+	for name, act := range map[string]func(*Account){
+		"Set":    func(a *Account) { a.Set(300) },
+		"Review": func(a *Account) { a.budget.Review() },
+	} {
+		b, a := New(100), new(Account)
+		a.Open(b, Fixed, nil)
+		a.Set(200)
+		b.Spare = func() int {
+			if !b.mu.TryLock() {
+				panic("oops")
+			}
+			b.mu.Unlock()
+			return 0
+		}
+		if crash := panics.Guard(func() { act(a) }); crash == nil || !b.mu.TryLock() {
+			t.Errorf("%s: after %v, the lock is held or was never taken", name, crash)
+		}
+	}
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
-	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
 	"github.com/splitproxy/splitproxy/proxy/internal/poll"
 	"github.com/splitproxy/splitproxy/proxy/internal/socket"
@@ -194,7 +193,7 @@ func (panicking) OnHangUp(*stream.Batch, stream.Stream) { panic("a fault in a ha
 
 func TestPanicAtTheEndOfInputCostsOneConnection(t *testing.T) {
 	sock := socket.New(poll.Portable(whole([]byte(requestSeeds[0]))))
-	err := link.Await(NewServer(clientLink(sock, budget.New(testBudget)), &Server{Accept: func(_ *stream.Batch, s stream.Accepted, _ stream.Request) {
+	err := testkit.Await(NewServer(clientLink(sock, budget.New(testBudget)), &Server{Accept: func(_ *stream.Batch, s stream.Accepted, _ stream.Request) {
 		s.Handle(panicking{newMessage(nil)})
 	}}).Start)
 	if _, ok := errors.AsType[*panics.Error](err); !ok {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
@@ -144,7 +145,7 @@ func play(t *testing.T, peer *script, begin func(*socket.Conn, *budget.Budget) s
 	t.Helper()
 	funds, sock := budget.New(testBudget), socket.New(poll.Portable(peer))
 	peer.sock = sock
-	if crash, ok := errors.AsType[*panics.Error](link.Await(begin(sock, funds).Start)); ok {
+	if crash, ok := errors.AsType[*panics.Error](testkit.Await(begin(sock, funds).Start)); ok {
 		t.Fatal(crash, crash.Stack)
 	}
 	if funds.Held() != 0 {

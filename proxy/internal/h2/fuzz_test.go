@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/splitproxy/splitproxy/internal/testkit"
 	"github.com/splitproxy/splitproxy/proxy/internal/budget"
 	"github.com/splitproxy/splitproxy/proxy/internal/link"
 	"github.com/splitproxy/splitproxy/proxy/internal/panics"
@@ -98,7 +99,7 @@ func play(t *testing.T, input []byte, piece uint8, begin func(*socket.Conn, *bud
 	peer := &script{input: input, piece: int(piece)*int(piece) + 1}
 	funds, handler := budget.New(fuzzBudget), echo{t, new(sync.WaitGroup)}
 	sock := socket.New(poll.Portable(peer))
-	if crash, ok := errors.AsType[*panics.Error](link.Await(begin(sock, funds, handler).Start)); ok {
+	if crash, ok := errors.AsType[*panics.Error](testkit.Await(begin(sock, funds, handler).Start)); ok {
 		t.Fatal(crash, crash.Stack)
 	}
 	handler.open.Wait()

@@ -285,7 +285,7 @@ func (c *Conn) resetOverdue(b *stream.Batch) {
 	c.overdue = nil
 }
 
-// onLateData takes DATA for a stream that we ended first.
+// onLateData takes DATA for a stream that we ended first, and which is therefore waiting.
 func (s *Stream) onLateData(b *stream.Batch, n int, end bool) {
 	s.recvWindow.available = max(0, s.recvWindow.available-int32(n))
 	if end {

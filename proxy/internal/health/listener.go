@@ -23,8 +23,8 @@ const (
 // Knocks says how to ask whether a server's listener is open.
 type Knocks struct {
 	Knock func(context.Context) error
-	// Answers saves a routine knock by returning true. It is never asked of a server that
-	// refuses, where one connect in thousands reaches its own socket.
+	// Answers saves a routine knock by returning true. It is not asked once a refusal is
+	// known, because one connect in thousands to a closed port reaches its own socket.
 	Answers func() bool
 	// Period is the time between knocks while nothing suggests a change.
 	Period time.Duration

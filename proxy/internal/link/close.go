@@ -162,7 +162,8 @@ func (l *Link) lingers() bool {
 // dropped, or the kernel would keep it uncharged.
 func (l *Link) release() {
 	l.Sock.Drive(nil)
-	l.Sock.Shut(l.turn.closing.undelivered > 0 || l.Sock.Err() != nil || l.Linger == 0 && l.Sock.Blocked())
+	lost := l.turn.closing.undelivered > 0 || l.Sock.Err() != nil || l.Linger == 0 && l.Sock.Blocked()
+	l.fail(panics.Guard(func() { l.Sock.Shut(lost) }))
 	var cause error
 	l.Locked(func() {
 		l.closeCharges()
@@ -170,5 +171,8 @@ func (l *Link) release() {
 		l.Stop(l.Sock.Err()) // either may be a panic
 		cause = l.cause
 	})
-	_, _ = l.owner(cause)
+	tell := func() { _, _ = l.owner(cause) }
+	if cause = panics.Guard(tell); cause != nil { // only the owner can log that
+		_ = panics.Guard(tell)
+	}
 }

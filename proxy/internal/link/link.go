@@ -111,13 +111,6 @@ func (l *Link) Run(codec Codec, closed func(error)) {
 	})
 }
 
-// Await calls start, and waits for the end of the link that it starts.
-func Await(start func(closed func(error))) error {
-	result := make(chan error, 1)
-	start(func(err error) { result <- err })
-	return <-result
-}
-
 // Locked runs f under the link's lock, which nothing else takes. A panic in f
 // ends this link, whoever the caller is, and Locked returns as if f had.
 func (l *Link) Locked(f func()) {

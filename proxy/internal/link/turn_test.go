@@ -148,6 +148,21 @@ func TestPanicEndsOnlyItsConnection(t *testing.T) {
 	})
 }
 
+func TestPanicInTheOwnersLastCallIsToldToIt(t *testing.T) {
+	eachWay(t, func(t *testing.T, l *Link, _ *net.TCPConn) {
+		ended := make(chan error, 1)
+		l.Run(planner(func() (Plan, error) { return Read, io.EOF }), func(err error) {
+			if errors.Is(err, io.EOF) {
+				panic("oops")
+			}
+			ended <- err
+		})
+		if err := testkit.Receive(t, "the link to end", ended); !panics.Is(err) {
+			t.Errorf("got %v, want the panic", err)
+		}
+	})
+}
+
 // crypto/tls holds back records that the socket no longer shows.
 func TestEveryRecordOfABurstIsRead(t *testing.T) {
 	eachWay(t, func(t *testing.T, l *Link, peer *net.TCPConn) {

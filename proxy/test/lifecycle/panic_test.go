@@ -45,6 +45,14 @@ func (c faultyConn) Write(p []byte) (int, error) {
 	return c.TCPConn.Write(p)
 }
 
+func (c faultyConn) Close() error {
+	err := c.TCPConn.Close()
+	if c.failing.CompareAndSwap("Close", "") {
+		panic("a faulty Close")
+	}
+	return err
+}
+
 func wantPanicLogged(r *rig.Rig, text string) {
 	r.T.Helper()
 	r.WaitMetric(0, "open_connections")
@@ -96,6 +104,21 @@ func TestAPanicEndsOnlyItsConnection(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAPanicAtTheCloseEndsOnlyItsConnection(t *testing.T) {
+	t.Parallel()
+	r := rig.FrameMode.Start(t)
+	listener, served := faultyListener{rig.Listen(t), new(atomic.Value)}, make(chan error, 1)
+	listener.failing.Store("Close")
+	go func() { served <- r.Proxy.Serve(listener, nil) }()
+	conn := r.Dial(listener.Addr().String())
+	r.WaitMetric(1, "open_connections")
+	_ = conn.Close()
+	wantPanicLogged(r, "a faulty Close")
+	r.WantServing()
+	_ = listener.Close()
+	_ = testkit.Receive(t, "Serve to return", served)
 }
 
 func TestAPanicInGetCertificateEndsOnlyItsConnection(t *testing.T) {

@@ -491,7 +491,7 @@ func TestRule4NoResetAfterAFinishedReply(t *testing.T) {
 
 // The client's end is only held up, and nginx has pooled the connection.
 func TestRule4ResetWaitsForTheNextCall(t *testing.T) {
-	rig.Over(t, rig.RuleTopologies, func(t *testing.T, top rig.Topology) {
+	rig.OverInBubbles(t, rig.RuleTopologies, func(t *testing.T, top rig.Topology) {
 		r := top.Start(t)
 		pooled, calling := r.Peer(), r.Peer()
 		late, endless := pooled.Open(testkit.CallFields(testkit.FailMethod), false), calling.Open(testkit.CallFields(testkit.FailMethod), false)
