@@ -12,7 +12,7 @@ import (
 
 const (
 	endOfBlock    = "<!-- end -->"
-	headlineIntro = "Latency is behind nginx, over that with no sidecar, ± the noise. CPU is for one request, under the less favourable generator (`make bench-docs`).\n\n"
+	headlineIntro = "Latency is behind nginx, over that with no sidecar, ± the noise. CPU is for one request, under the less favourable generator. Ratios are taken round by round, so they may differ from the figures beside them (`make bench-docs`).\n\n"
 )
 
 var cellBorder = regexp.MustCompile(` +\| `)
