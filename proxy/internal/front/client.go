@@ -222,7 +222,7 @@ func (c *client) readProxyHeader() error {
 		case absent:
 			return c.turnAway("refused a connection without a PROXY header",
 				zap.String("cure", "make the load balancer send one, and probe the admin port; or set SPLITPROXY_PROXY_PROTOCOL=optional"))
-		case !c.origin.Trusted():
+		case !c.origin.Trusted:
 			return c.turnAway("refused a PROXY header from an untrusted peer",
 				zap.String("cure", "if the peer is your load balancer, add it to SPLITPROXY_TRUSTED_PROXIES"))
 		case err != nil:
@@ -242,7 +242,7 @@ func (c *client) readProxyHeader() error {
 
 // noteStrayProxyHeader explains the 400 that a header is about to get.
 func (c *client) noteStrayProxyHeader() {
-	if !c.front.config.AcceptProxyHeader && c.origin.Trusted() && proxyheader.Begins(c.link.Sock.Buffered()) {
+	if !c.front.config.AcceptProxyHeader && c.origin.Trusted && proxyheader.Begins(c.link.Sock.Buffered()) {
 		_ = c.turnAway("a connection began with a PROXY header",
 			zap.String("cure", "set SPLITPROXY_PROXY_PROTOCOL=true, or stop the load balancer from sending it"))
 	}

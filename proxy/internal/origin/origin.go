@@ -27,15 +27,14 @@ func (p Port) String() string { return [...]string{Main: "main", Web: "web"}[p] 
 type Client struct {
 	Port Port
 	// Addr is invalid, and IP empty, for a peer on a Unix socket.
-	Addr netip.Addr
-	IP   string
-	TLS  bool
+	Addr         netip.Addr
+	IP           string
+	TLS, Trusted bool
 	// TLSInFront tells that a load balancer ended the client's TLS, by its PROXY header.
 	TLSInFront bool
 	// Refusal, if set, is the answer to every request on the connection.
 	Refusal *fault.Fault
 
-	trusted     bool
 	proxies     []netip.Prefix
 	certificate string // as RFC 9440 writes it
 
@@ -47,7 +46,7 @@ type Client struct {
 func New(port Port, remote netip.Addr, trusted []netip.Prefix) *Client {
 	c := &Client{Port: port, Addr: remote.Unmap(), proxies: trusted}
 	if remote.IsValid() {
-		c.IP, c.trusted = c.Addr.String(), c.isProxy(c.Addr)
+		c.IP, c.Trusted = c.Addr.String(), c.isProxy(c.Addr)
 	}
 	return c
 }
@@ -63,8 +62,6 @@ func (c *Client) Identify(der []byte) {
 func (c *Client) isProxy(ip netip.Addr) bool {
 	return slices.ContainsFunc(c.proxies, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
-
-func (c *Client) Trusted() bool { return c.trusted }
 
 // Extensions that Firefox sends, and that gateways have no use for.
 const delegatedCredentials, encryptedHello = 34, 0xfe0d
@@ -127,7 +124,7 @@ func isCertificate(f stream.Field) bool {
 // proxies pass on their clients' Client-Cert unread.
 func (c *Client) Vet(fields stream.Fields) stream.Fields {
 	switch {
-	case !c.trusted:
+	case !c.Trusted:
 		return slices.DeleteFunc(fields, isClaim)
 	case c.certificate != "":
 		return slices.DeleteFunc(fields, isCertificate)
@@ -147,13 +144,13 @@ func (c *Client) Forward(head *stream.Head) {
 	case c.UsedTLS() && head.Fields.Get("x-forwarded-proto") == "":
 		head.Fields = head.Fields.Without("x-forwarded-proto")
 		head.Add("X-Forwarded-Proto", "https")
-	case !c.trusted:
+	case !c.Trusted:
 		head.Add("X-Forwarded-Proto", "http")
 	}
-	if !c.trusted && head.Authority != "" {
+	if !c.Trusted && head.Authority != "" {
 		head.Add("X-Forwarded-Host", head.Authority)
 	}
-	if !c.trusted && c.IP != "" {
+	if !c.Trusted && c.IP != "" {
 		head.Add("X-Real-Ip", c.IP)
 	}
 }
@@ -188,7 +185,7 @@ func (c *Client) extendChain(head *stream.Head) {
 // in the chain that is not itself a trusted proxy's. Text before that is the
 // client's own, and may be false.
 func (c *Client) Address(head *stream.Head) string {
-	if !c.trusted {
+	if !c.Trusted {
 		return c.IP
 	}
 	var found netip.Addr

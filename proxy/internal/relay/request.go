@@ -62,7 +62,7 @@ func (x *exchange) forwardTrailers(b *stream.Batch, trailers stream.Fields) {
 
 func (x *exchange) vet(fields stream.Fields) stream.Fields {
 	kept := x.origin.Vet(fields)
-	if len(kept) < len(fields) && !x.origin.Trusted() {
+	if len(kept) < len(fields) && !x.origin.Trusted {
 		x.relay.Observer.Hint(observe.UntrustedPeer, x.origin.IP)
 	}
 	return kept

@@ -28,6 +28,8 @@ func limitUnsent(fd uintptr, size int) {
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, size)
 }
 
+func acknowledge(fd uintptr) { setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) }
+
 // fixBuffer asks for half, because Linux doubles it.
 func fixBuffer(fd uintptr, option, size int) {
 	setOption(fd, unix.SOL_SOCKET, option, size/2)

@@ -1,6 +1,8 @@
 package socket
 
 import (
+	"context"
+	"crypto/tls"
 	"net"
 	"testing"
 	"time"
@@ -74,4 +76,26 @@ func TestAnswersTellsOfAListenerThatSeesNothing(t *testing.T) {
 	}
 	testkit.Check(t, listener.Close())
 	testkit.Eventually(t, "no answer", func() bool { return !Answers(addr) })
+}
+
+// nginx holds back its request until its last flight of TLS 1.3 is acknowledged, and
+// nothing of ours follows that flight.
+func TestTheEndOfAHandshakeIsAcknowledgedAtOnce(t *testing.T) {
+	ca := testkit.NewCA(t)
+	config := &tls.Config{Certificates: []tls.Certificate{ca.Issue(t)}}
+	// A busy kernel may be late with one acknowledgement.
+	for range 5 {
+		dialled, accepted := connect(t)
+		shaken := make(chan error, 1)
+		go func() {
+			shaken <- dialled.DialTLS(context.Background(), &tls.Config{RootCAs: ca.Pool, ServerName: "127.0.0.1"})
+		}()
+		_, err := accepted.AcceptTLS(config, poll.Now()+testkit.Patience, func(int) {})
+		testkit.Check(t, err)
+		testkit.Check(t, testkit.Receive(t, "the client's handshake", shaken))
+		if dialled.Undelivered() == 0 {
+			return
+		}
+	}
+	t.Error("the client's last flight waits for a delayed acknowledgement")
 }

@@ -10,6 +10,7 @@ func PrepareDial(uintptr, bool)       {}
 func StopShort(uintptr)               {}
 func Answers(string) bool             { return false }
 func roundTrip(uintptr) time.Duration { return 0 }
+func acknowledge(uintptr)             {}
 func limitUnsent(uintptr, int)        {}
 func fixBuffer(uintptr, int, int)     {}
 func fixReceive(uintptr, int)         {}

@@ -97,6 +97,7 @@ func (c *Conn) AcceptTLS(config *tls.Config, deadline time.Duration, received fu
 		return 0, io.EOF
 	}
 	err := c.shakeHands(context.Background(), tls.Server((*wire)(c), config), received)
+	c.Control(acknowledge) // or nginx, which uses Nagle's algorithm, sends its request 40 ms later
 	return w.deadline, err
 }
 
