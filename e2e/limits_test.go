@@ -184,7 +184,8 @@ func fillBuffers(proxy *sidecar, peers []*testkit.Peer, streams []*testkit.Strea
 			return
 		}
 	}
-	proxy.T.Errorf("the budget was never spent; %d bytes are buffered", proxy.metric("splitproxy_buffered_bytes", ""))
+	// A call is ended only once it has stalled for a while, which may be after the last upload.
+	proxy.Until("the budget to end a call", func() bool { return proxy.metric("splitproxy_refusals_total", "buffer_budget") > 0 })
 }
 
 func wantPeakUnder(t *testing.T, proxy *sidecar, limit int) {
