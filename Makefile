@@ -11,10 +11,10 @@ each-module = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 go-test = go test -vet=off
 go-test-race = $(if $(RACE),CGO_ENABLED=1 GORACE=atexit_sleep_ms=0) $(go-test) $(RACE)
 
-.PHONY: help build demo test test-proxy test-e2e test-manifests test-bench test-full lint soak fuzz vuln clean
+.PHONY: help build demo test test-proxy test-e2e test-modules test-full lint soak fuzz vuln clean
 
 help: ## list these targets
-	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
 
 # grpcnotrace leaves out grpc-go's debug pages, whose templates keep 2 MiB of unused methods linked.
 build: ## build bin/splitproxy
@@ -25,7 +25,7 @@ demo: build ## run the proxy on loopback in front of a demo server
 
 # Many tests wait on timers and on other programs, so more run at once than there are cores.
 test: ## run the tests, with the race detector where a C compiler exists
-	@$(MAKE) --no-print-directory -k -j 4 test-proxy test-e2e test-manifests test-bench
+	@$(MAKE) --no-print-directory -k -j 3 test-proxy test-e2e test-modules
 
 # The tag overwrites each lent buffer once it is given back. It and the race detector
 # both allocate, so memory is counted without them.
@@ -37,10 +37,8 @@ test-proxy: ## run the tests that have the proxy in their own process
 test-e2e: ## run the tests that drive the built binary
 	$(go-test) -parallel 6 ./e2e/...
 
-test-manifests: ## run the tests of the module deploy
+test-modules: ## run the tests of deploy and bench
 	cd deploy && $(go-test) ./...
-
-test-bench: ## run the tests of the module bench
 	cd bench && $(go-test) ./... && $(go-test-race) ./internal/load
 
 test-full: ## run the tests at full size: 100,000 requests, 1 GiB streams
