@@ -121,6 +121,12 @@ func (t *trial) countHandshakes(ctx context.Context) error {
 		return err
 	}
 	defer front.Stop()
+	// Pages that begin before the first has ended have no session to resume.
+	if _, err := t.rehearse(t.shape.plan, front.Target, t.shape.warmUp()); err != nil {
+		return err
+	}
+	wire.Handshakes.Store(0)
+	wire.Resumed.Store(0)
 	tally, err := t.rehearse(t.shape.plan, front.Target, t.shape.rehearsal())
 	h := report.Handshakes{Pages: tally.Attempts, Made: int(wire.Handshakes.Load()), Resumed: int(wire.Resumed.Load())}
 	t.result.Handshakes = &h
