@@ -121,7 +121,9 @@ func (l *Link) Locked(f func()) {
 
 func (l *Link) unlock() {
 	if value := recover(); value != nil {
-		l.Stop(panics.New(value))
+		crash := panics.New(value)
+		_ = l.Sock.Fail(crash) // it may have lost bytes, so no more may follow
+		l.Stop(crash)
 	}
 	l.mu.Unlock()
 }

@@ -148,6 +148,18 @@ func TestPanicEndsOnlyItsConnection(t *testing.T) {
 	})
 }
 
+// The panic may have lost bytes, and a body with a hole could end as if it were whole.
+func TestNothingIsWrittenAfterAPanicUnderTheLock(t *testing.T) {
+	eachWay(t, func(t *testing.T, l *Link, peer *net.TCPConn) {
+		l.Locked(func() { panic("oops") })
+		l.Locked(func() { l.Append(make([]byte, socket.FullOutput)) })
+		start(l, func() (Plan, error) { return Read, nil })
+		if n, _ := io.Copy(io.Discard, peer); n > 0 {
+			t.Errorf("%d bytes followed the panic", n)
+		}
+	})
+}
+
 func TestPanicInTheOwnersLastCallIsToldToIt(t *testing.T) {
 	eachWay(t, func(t *testing.T, l *Link, _ *net.TCPConn) {
 		ended := make(chan error, 1)

@@ -61,8 +61,8 @@ func (c *Conn) Err() error {
 	return nil
 }
 
-// fail remembers err if it is the first, and returns the first.
-func (c *Conn) fail(err error) error {
+// Fail remembers err if it is the first, and returns the first.
+func (c *Conn) Fail(err error) error {
 	c.failure.CompareAndSwap(nil, &err)
 	return c.Err()
 }

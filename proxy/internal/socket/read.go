@@ -109,7 +109,7 @@ func (c *Conn) ReadNow(wide bool) (more bool, err error) {
 	case errors.Is(in.err, io.EOF):
 		return false, c.judgeEnd()
 	}
-	return false, c.fail(in.err)
+	return false, c.Fail(in.err)
 }
 
 // judgeEnd returns what the end of input means. The kernel reports a reset once,
@@ -151,7 +151,7 @@ func (c *Conn) receive(p []byte) (int, error) {
 	}
 	n, err := c.Receive(p)
 	if err != nil && !poll.WouldBlock(err) && !errors.Is(err, io.EOF) {
-		err = c.fail(err)
+		err = c.Fail(err)
 	}
 	return n, err
 }

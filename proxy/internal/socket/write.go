@@ -30,7 +30,7 @@ func (c *Conn) Write(p []byte) {
 			c.gather(true)
 		}
 		if _, err := c.TLS.Write(part); err != nil { // which may be TLS's own
-			_ = c.fail(err)
+			_ = c.Fail(err)
 		}
 		if several {
 			c.gather(false)
@@ -68,7 +68,7 @@ func (c *Conn) accept(p []byte) {
 	if !c.Blocked() {
 		n, err := c.Send(p, c.corked.Load())
 		if rest = p[n:]; err != nil {
-			_ = c.fail(err)
+			_ = c.Fail(err)
 			return
 		}
 	}
@@ -101,7 +101,7 @@ func (c *Conn) Push() (news bool) {
 		return false
 	}
 	if crash := panics.Guard(c.sendBacklog); crash != nil {
-		_ = c.fail(crash)
+		_ = c.Fail(crash)
 	}
 	switch {
 	case c.Err() != nil:
@@ -121,7 +121,7 @@ func (c *Conn) sendBacklog() {
 	for len(c.backlog) > 0 && c.Err() == nil {
 		n, err := c.Send(c.backlog[0], c.corked.Load())
 		if err != nil {
-			_ = c.fail(err)
+			_ = c.Fail(err)
 		}
 		if c.backlogged.Add(-int64(n)); n == 0 {
 			return
