@@ -46,7 +46,7 @@ func testDemo(t *testing.T, binary string) {
 	demo.Stderr = &stderr
 	stdout, err := demo.StdoutPipe()
 	testkit.Check(t, err)
-	testkit.Check(t, demo.Start())
+	testkit.StartChild(t, demo)
 
 	toured := false
 	for lines := bufio.NewScanner(stdout); lines.Scan(); {

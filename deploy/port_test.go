@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"io/fs"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -139,8 +138,7 @@ type runningPod struct {
 func runPod(t *testing.T, m manifests, config *tls.Config) runningPod {
 	t.Helper()
 	cmd := exec.Command(binary(t))
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testkit.Check(t, err)
+	listener := testkit.Listen(t, "")
 	stop := standin.Start(listener, config)
 	context.AfterFunc(t.Context(), func() { stop(t.Context()) })
 

@@ -28,7 +28,7 @@ func daemon(t *testing.T, cmd *exec.Cmd) {
 	var log bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &log, &log
 	cmd.WaitDelay = testkit.Patience
-	testkit.Check(t, cmd.Start())
+	testkit.StartChild(t, cmd)
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()

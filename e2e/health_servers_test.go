@@ -76,8 +76,7 @@ type serveFunc func(listener net.Listener, config *tls.Config, errorLog io.Write
 
 func goServer(serve serveFunc) serverKind {
 	return func(t *testing.T, secure *serverTLS) probed {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		testkit.Check(t, err)
+		listener := testkit.Listen(t, "")
 		var handshakes atomic.Int64
 		var config *tls.Config
 		if secure != nil {

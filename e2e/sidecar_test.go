@@ -26,7 +26,11 @@ type sidecar struct {
 // startSidecar runs the proxy, which must exit cleanly when the test ends.
 func startSidecar(t *testing.T, backend string, settings ...string) *sidecar {
 	t.Helper()
-	base := append([]string{"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s"}, anyPorts...)
+	base := []string{
+		"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s",
+		// An ingress may go on dialling a sidecar that has stopped.
+		"LISTEN=" + testkit.ReserveAddr(t), "WEB_LISTEN=" + testkit.ReserveAddr(t), "ADMIN_LISTEN=127.0.0.1:0",
+	}
 	s := &sidecar{process: splitproxy(t, append(base, settings...))}
 	s.Until("its ports to listen", func() bool { return json.Unmarshal([]byte(listeningLine.FindString(s.Output())), s) == nil })
 	t.Cleanup(func() {

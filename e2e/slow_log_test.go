@@ -29,7 +29,7 @@ func startWithLogPipe(t *testing.T, requests int, settings ...string) (s *sideca
 	for _, setting := range append(append([]string{"BACKEND=" + startBackend(t).URL(), "ACCESS_LOG=true", "DRAIN_DELAY=0s"}, anyPorts...), settings...) {
 		cmd.Env = append(cmd.Env, "SPLITPROXY_"+setting)
 	}
-	testkit.Check(t, cmd.Start())
+	testkit.StartChild(t, cmd)
 	_ = stderr.Close()
 	s = &sidecar{process: &process{T: t, Cmd: cmd, Exited: make(chan struct{})}}
 	go func() {

@@ -72,9 +72,7 @@ func (in *ingress) log(n int) (text string) {
 // relay passes TCP through to whichever address choose gives for a connection.
 // It also returns the bytes that choose has read.
 func (w *world) relay(choose func(net.Conn) (addr string, read io.Reader)) (addr string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testkit.Check(w, err)
-	w.Cleanup(func() { _ = listener.Close() })
+	listener := testkit.Listen(w, "")
 	go func() {
 		for {
 			client, err := listener.Accept()

@@ -1,7 +1,6 @@
 package testkit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -52,12 +51,14 @@ func InBubbleUnlessFull(t *testing.T, test func(*testing.T)) {
 }
 
 // Listen listens on loopback until the test ends. An empty addr means any port.
+// That port stays the test's if it closes the listener, so that a proxy that
+// goes on dialling it reaches no other test.
 func Listen(t testing.TB, addr string) (listener net.Listener) {
 	t.Helper()
+	if addr == "" {
+		addr = ReserveAddr(t)
+	}
 	if _, ok := inBubble.Load(t); ok {
-		if addr == "" {
-			addr = ReserveAddr(t) // so that it stands for no other test's socket
-		}
 		listener = memnet.Listen(net.TCPAddrFromAddrPort(netip.MustParseAddrPort(addr)))
 		inMemory.Store(addr, listener)
 		t.Cleanup(func() { inMemory.CompareAndDelete(addr, listener) })
@@ -67,7 +68,7 @@ func Listen(t testing.TB, addr string) (listener net.Listener) {
 		var err error
 		// An epoll that is looking at a listener keeps it open for a moment after its close.
 		Eventually(t, "the port to be free", func() bool {
-			listener, err = config.Listen(context.Background(), "tcp", cmp.Or(addr, "127.0.0.1:0"))
+			listener, err = config.Listen(context.Background(), "tcp", addr)
 			return !errors.Is(err, syscall.EADDRINUSE)
 		})
 		Check(t, err)

@@ -11,6 +11,9 @@ func TestReservedPortGoesToNobodyElse(t *testing.T) {
 	reserved := map[string]bool{}
 	for range 200 {
 		reserved[ReserveAddr(t)] = true
+		closed := Listen(t, "")
+		Check(t, closed.Close())
+		reserved[closed.Addr().String()] = true
 	}
 	// Were the ports free, dozens of these would land on one.
 	for range 2000 {

@@ -29,7 +29,7 @@ func Start(t *testing.T, cmd *exec.Cmd) *Process {
 	testkit.Check(t, err)
 	defer func() { _ = log.Close() }()
 	cmd.Stdout, cmd.Stderr = log, log
-	testkit.Check(t, cmd.Start())
+	testkit.StartChild(t, cmd)
 	p := &Process{T: t, Cmd: cmd, Log: log.Name(), Exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait()
