@@ -16,7 +16,7 @@ const (
 	tlsOverhead = 2 << 10
 
 	// BufferSize is the most that a read takes, or for a fast body WideRead. Reads of that
-	// size make a copy as fast as splice.
+	// size make a copy nearly as fast as splice.
 	BufferSize = 64 << 10
 	WideRead   = 512 << 10
 	// recordBufferSize has room for two records, so that crypto/tls never outgrows it.
