@@ -19,7 +19,7 @@ func TestHelpAndVersion(t *testing.T) {
 
 func TestDemoToursAndStaysUpUntilInterrupted(t *testing.T) {
 	t.Parallel()
-	demo := splitproxy(t, anyPorts, "demo")
+	demo := splitproxy(t, []string{"LISTEN=127.0.0.1:0", "WEB_LISTEN=127.0.0.1:0", "ADMIN_LISTEN=127.0.0.1:0"}, "demo")
 	demo.UntilPrinted("Ctrl-C")
 	url := regexp.MustCompile(`http://\S+/ `).FindString(demo.Output())
 	if status, page := get(t, strings.TrimSpace(url)); status != http.StatusOK || !strings.Contains(page, "<title>splitproxy demo") {

@@ -26,7 +26,7 @@ func startConfined(t *testing.T, limits, backend string, settings ...string) *co
 	testkit.Check(t, err)
 	cmd := exec.Command("sh", "-c", limits+` && exec "$0" 2>&3 3>&-`, harness.Binary())
 	cmd.Dir, cmd.ExtraFiles = t.TempDir(), []*os.File{writer}
-	for _, setting := range append(append([]string{"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s"}, anyPorts...), settings...) {
+	for _, setting := range append(append([]string{"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s"}, ownPorts(t)...), settings...) {
 		cmd.Env = append(cmd.Env, "SPLITPROXY_"+setting)
 	}
 	s := &confinedSidecar{sidecar: &sidecar{process: start(t, cmd)}}

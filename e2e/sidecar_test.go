@@ -12,10 +12,14 @@ import (
 
 const messageMode = "GRPC_MODE=message"
 
-var (
-	anyPorts      = []string{"LISTEN=127.0.0.1:0", "WEB_LISTEN=127.0.0.1:0", "ADMIN_LISTEN=127.0.0.1:0"}
-	listeningLine = regexp.MustCompile(`(?m)^\{.*"msg":"listening".*\}$`)
-)
+var listeningLine = regexp.MustCompile(`(?m)^\{.*"msg":"listening".*\}$`)
+
+// ownPorts reserves the traffic ports, because an ingress or a client may go on
+// dialling a sidecar that has stopped.
+func ownPorts(t *testing.T) []string {
+	t.Helper()
+	return []string{"LISTEN=" + freeAddr(t), "WEB_LISTEN=" + freeAddr(t), "ADMIN_LISTEN=127.0.0.1:0"}
+}
 
 // sidecar is a running splitproxy, with the addresses that it logged.
 type sidecar struct {
@@ -26,11 +30,7 @@ type sidecar struct {
 // startSidecar runs the proxy, which must exit cleanly when the test ends.
 func startSidecar(t *testing.T, backend string, settings ...string) *sidecar {
 	t.Helper()
-	base := []string{
-		"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s",
-		// An ingress may go on dialling a sidecar that has stopped.
-		"LISTEN=" + testkit.ReserveAddr(t), "WEB_LISTEN=" + testkit.ReserveAddr(t), "ADMIN_LISTEN=127.0.0.1:0",
-	}
+	base := append([]string{"BACKEND=" + backend, "DRAIN_DELAY=0s", "DRAIN_TIMEOUT=1s"}, ownPorts(t)...)
 	s := &sidecar{process: splitproxy(t, append(base, settings...))}
 	s.Until("its ports to listen", func() bool { return json.Unmarshal([]byte(listeningLine.FindString(s.Output())), s) == nil })
 	t.Cleanup(func() {

@@ -26,7 +26,7 @@ func startWithLogPipe(t *testing.T, requests int, settings ...string) (s *sideca
 	t.Cleanup(func() { _ = pipe.Close() })
 	cmd := exec.Command(harness.Binary())
 	cmd.Stderr = stderr
-	for _, setting := range append(append([]string{"BACKEND=" + startBackend(t).URL(), "ACCESS_LOG=true", "DRAIN_DELAY=0s"}, anyPorts...), settings...) {
+	for _, setting := range append(append([]string{"BACKEND=" + startBackend(t).URL(), "ACCESS_LOG=true", "DRAIN_DELAY=0s"}, ownPorts(t)...), settings...) {
 		cmd.Env = append(cmd.Env, "SPLITPROXY_"+setting)
 	}
 	testkit.StartChild(t, cmd)

@@ -50,9 +50,9 @@ func InBubbleUnlessFull(t *testing.T, test func(*testing.T)) {
 	}
 }
 
-// Listen listens on loopback until the test ends. An empty addr means any port.
-// That port stays the test's if it closes the listener, so that a proxy that
-// goes on dialling it reaches no other test.
+// Listen listens on loopback until the test ends. An empty addr means one from
+// ReserveAddr, so that on Linux a proxy that goes on dialling it after the
+// listener's close reaches no other test.
 func Listen(t testing.TB, addr string) (listener net.Listener) {
 	t.Helper()
 	if addr == "" {
