@@ -34,8 +34,10 @@ func inKernel(t *testing.T, r *rig.Rig) (bytes int) {
 	}
 	table, err := os.ReadFile("/proc/net/tcp")
 	testkit.Check(t, err)
+	seen := map[string]bool{} // while other sockets come and go, the table repeats some
 	for line := range strings.Lines(string(table)) {
-		if f := strings.Fields(line); f[1] == hex(r.Web) || f[2] == hex(r.Backend.Addr) {
+		if f := strings.Fields(line); (f[1] == hex(r.Web) || f[2] == hex(r.Backend.Addr)) && !seen[f[1]+f[2]] {
+			seen[f[1]+f[2]] = true
 			var sending, receiving int
 			_, _ = fmt.Sscanf(f[4], "%x:%x", &sending, &receiving)
 			bytes += sending + receiving
@@ -95,9 +97,13 @@ func TestWhatTheKernelHoldsForAStalledTransferIsSmallAndCharged(t *testing.T) {
 				testkit.Eventually(t, "the transfers to get going", func() bool { return sent.Load() > transfers*atFullSpeed })
 				rig.Settled(t, sent.Load)
 				testkit.Eventually(t, "the kernel's bytes to be charged", func() bool { return r.Metric("socket_memory_bytes") >= inKernel(t, r) })
-				// A receive buffer is charged in full, whatever is in it.
-				inHeap := r.Metric("buffered_bytes") - r.Metric("socket_memory_bytes") + 2*transfers*socketCost
-				rig.WantAtMost(t, "bytes held for each", (inKernel(t, r)+inHeap)/transfers, test.limit)
+				// The three figures are read in turn, so they add up only while nothing moves.
+				held := rig.Settled(t, func() int64 {
+					// A receive buffer is charged in full, whatever is in it.
+					inHeap := r.Metric("buffered_bytes") - r.Metric("socket_memory_bytes") + 2*transfers*socketCost
+					return int64(inKernel(t, r) + inHeap)
+				})
+				rig.WantAtMost(t, "bytes held for each", held/transfers, test.limit)
 			})
 		}
 	})
